@@ -1,0 +1,27 @@
+"""Text to stylized 3D human motion: LoRA-MDM on diffusers and PEFT."""
+
+from importlib import import_module
+from typing import Any
+
+# Resolved on first use, so that `mdm --help` does not wait for torch.
+_MODULES = {
+    "MDMTransformer": "model.transformer",
+    "Motion": "motion.motion",
+    "StyleTrainingConfig": "training.config",
+    "StylizedMotionPipeline": "pipeline.pipeline",
+    "denoising_loss": "training.loss",
+    "export_motion": "formats.export",
+    "load_motion": "formats.load",
+    "train_style": "training.style",
+}
+__all__ = list(_MODULES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

@@ -1,0 +1,1 @@
+"""The `mdm` command. Heavy libraries are imported only after the arguments are parsed."""

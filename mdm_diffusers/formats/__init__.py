@@ -1,0 +1,1 @@
+"""Files in and out: BVH, glTF and previews; recognising a rig and retargeting it."""

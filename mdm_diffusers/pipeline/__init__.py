@@ -1,0 +1,1 @@
+"""The diffusers pipeline, its adapters and their style tokens."""
