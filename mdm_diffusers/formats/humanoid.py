@@ -1,0 +1,80 @@
+"""Finding the parts of a person in a rig.
+
+Names are trusted only for sides and for the head: `LeftShoulder` is a collar in one rig and an upper arm in the next.
+The limbs come from the shape of the tree.
+"""
+
+import re
+from dataclasses import dataclass
+
+from torch import Tensor
+
+from mdm_diffusers.formats.rig import Rig
+
+
+@dataclass(frozen=True)
+class Limb:
+    """Rig joints of an arm (collar, shoulder, elbow, wrist, hand) or a leg (pelvis, hip, knee, ankle, toe)."""
+
+    base: int
+    upper: int
+    middle: int
+    lower: int
+    tip: int
+
+
+@dataclass(frozen=True)
+class Humanoid:
+    """Where a rig keeps each part of the body. Pairs are (left, right); `spine` runs from the hips to the chest."""
+
+    pelvis: int
+    spine: tuple[int, ...]
+    neck: int
+    head: int
+    arms: tuple[Limb, Limb]
+    legs: tuple[Limb, Limb]
+
+
+def find_humanoid(rig: Rig, lengths: Tensor) -> Humanoid:
+    """Recognise a person in `rig`, given each joint's distance from its parent. Raises `ValueError` otherwise."""
+    words = [[word.lower() for word in re.findall("[A-Z]+(?![a-z])|[A-Z]?[a-z]+", name)] for name in rig.names]
+    head = next((joint for joint, parts in enumerate(words) if "head" in parts), None)
+    if head is None:
+        raise ValueError("no joint is named Head, so it does not look like a person. Name the head joint so")
+    to_head = rig.lineage(head)
+    (left_leg, left_arm), (right_leg, right_arm) = (
+        _leg_and_arm(rig, lengths.tolist(), [bool({side, side[0]} & {*parts}) for parts in words], to_head, side)
+        for side in ("left", "right")
+    )
+    pelvis = _shared(rig.lineage(left_leg.upper), rig.lineage(right_leg.upper))[-1]
+    hips, chest = (len(_shared(to_head, rig.lineage(joint))) - 1 for joint in (pelvis, left_arm.upper))
+    neck = to_head[min(chest + 1, len(to_head) - 1)]
+    spine = tuple(to_head[hips : chest + 1])
+    return Humanoid(pelvis, spine, neck, head, (left_arm, right_arm), (left_leg, right_leg))
+
+
+def _shared(first: list[int], second: list[int]) -> list[int]:
+    return [a for a, b in zip(first, second, strict=False) if a == b]
+
+
+def _leg_and_arm(rig: Rig, lengths: list[float], on_side: list[bool], to_head: list[int], side: str) -> list[Limb]:
+    """The two longest limbs on one side; the leg is the one that leaves the spine first."""
+    chains: dict[int, list[int]] = {}  # the longest chain below each joint where this side branches off
+    for leaf in set(range(len(rig.names))) - set(rig.parents):
+        lineage = rig.lineage(leaf)
+        start = next((i for i, joint in enumerate(lineage) if on_side[joint] and joint not in to_head), None)
+        if start is not None:
+            chain = [lineage[start], *(joint for joint in lineage[start + 1 :] if lengths[joint] > 1e-6)]
+            candidates = (chain, chains.get(chain[0], []))
+            chains[chain[0]] = max(candidates, key=lambda joints: sum(lengths[joint] for joint in joints[1:]))
+    limbs = []
+    for chain in (chain for chain in chains.values() if len(chain) >= 3):
+        # The two longest bones in a row. The first counts twice, or a long collar would pass for an upper arm.
+        bend = max(range(1, len(chain) - 1), key=lambda i: lengths[chain[i]] ** 2 * lengths[chain[i + 1]])
+        upper, middle, lower = chain[bend - 1 : bend + 2]
+        limbs.append(Limb(rig.parents[upper], upper, middle, lower, chain[min(bend + 2, len(chain) - 1)]))
+    limbs = sorted(limbs, key=lambda limb: lengths[limb.middle] + lengths[limb.lower])[-2:]
+    depths = [len(_shared(to_head, rig.lineage(limb.upper))) for limb in limbs]
+    if len(set(depths)) < 2:
+        raise ValueError(f"no {side} arm and leg were found. Use a human skeleton with Left and Right in its names")
+    return limbs if depths[0] < depths[1] else limbs[::-1]

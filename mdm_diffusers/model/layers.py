@@ -1,0 +1,62 @@
+"""The decoder layer and its attention."""
+
+import math
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+
+def sinusoids(positions: Tensor, dim: int) -> Tensor:
+    """The transformer's fixed position table at `positions` (n,): (n, dim), sines and cosines interleaved."""
+    frequencies = torch.exp(torch.arange(0, dim, 2, device=positions.device) * (-math.log(10000.0) / dim))
+    angles = positions.float()[:, None] * frequencies
+    return torch.stack([angles.sin(), angles.cos()], dim=-1).flatten(1)
+
+
+def _turn(x: Tensor, table: Tensor) -> Tensor:
+    """Rotary positions: turn the two halves of each head (..., tokens, dim) by the angles in a sinusoid table."""
+    sin, cos = table[:, 0::2].to(x.dtype), table[:, 1::2].to(x.dtype)
+    first, second = x.chunk(2, dim=-1)
+    return torch.cat([first * cos - second * sin, first * sin + second * cos], dim=-1)
+
+
+class Attention(nn.Module):
+    """Multi-head attention with separate Q, K and V layers, so that PEFT can adapt each."""
+
+    def __init__(self, dim: int, heads: int, dropout: float) -> None:
+        super().__init__()
+        self.heads, self.dropout = heads, dropout
+        self.to_q, self.to_k, self.to_v, self.to_out = (nn.Linear(dim, dim) for _ in range(4))
+
+    def forward(self, x: Tensor, context: Tensor, key_mask: Tensor | None, rotary: Tensor | None = None) -> Tensor:
+        q, k, v = (
+            projected.unflatten(-1, (self.heads, -1)).transpose(1, 2)
+            for projected in (self.to_q(x), self.to_k(context), self.to_v(context))
+        )
+        if rotary is not None:
+            q, k = _turn(q, rotary), _turn(k, rotary)
+        mask = None if key_mask is None else key_mask[:, None, None]
+        attended = F.scaled_dot_product_attention(q, k, v, mask, self.dropout if self.training else 0.0)
+        return self.to_out(attended.transpose(1, 2).flatten(2))
+
+
+class DecoderLayer(nn.Module):
+    """Self-attention, attention to the text, and a feed-forward block, as in `nn.TransformerDecoderLayer`."""
+
+    def __init__(self, dim: int, heads: int, ff_size: int, dropout: float, norm_first: bool) -> None:
+        super().__init__()
+        self.norm_first = norm_first
+        self.self_attn, self.cross_attn = (Attention(dim, heads, dropout) for _ in range(2))
+        self.linear1, self.linear2 = nn.Linear(dim, ff_size), nn.Linear(ff_size, dim)
+        self.norm1, self.norm2, self.norm3 = (nn.LayerNorm(dim) for _ in range(3))
+        self.dropout = nn.Dropout(dropout)
+
+    def forward(self, x: Tensor, mask: Tensor | None, text: Tensor, text_mask: Tensor, rotary: Tensor | None) -> Tensor:
+        for norm, block in (
+            (self.norm1, lambda h: self.self_attn(h, h, mask, rotary)),
+            (self.norm2, lambda h: self.cross_attn(h, text, text_mask)),
+            (self.norm3, lambda h: self.linear2(self.dropout(F.gelu(self.linear1(h))))),
+        ):
+            x = x + self.dropout(block(norm(x))) if self.norm_first else norm(x + self.dropout(block(x)))
+        return x

@@ -1,0 +1,73 @@
+"""Prompts to DistilBERT's states, with style tokens fed in as embeddings so that the encoder never changes."""
+
+import re
+from collections.abc import Mapping, Sequence
+
+import torch
+from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
+from transformers import AutoTokenizer, DistilBertModel, PreTrainedTokenizerBase
+from transformers.utils import logging
+
+DEFAULT_TEXT_ENCODER = "distilbert/distilbert-base-uncased"
+STYLE_TOKEN = re.compile(r"(<[\w-]+>)")
+_MAX_CHARACTERS = 20_000
+
+
+def load_text_encoder(name: str) -> tuple[DistilBertModel, PreTrainedTokenizerBase]:
+    """The frozen encoder and its tokenizer, from a Hub id or a folder."""
+    verbosity, progress = logging.get_verbosity(), logging.is_progress_bar_enabled()
+    logging.set_verbosity_error()  # or it reports the language-model head that we leave out
+    logging.disable_progress_bar()
+    try:
+        encoder = DistilBertModel.from_pretrained(name, use_safetensors=True)
+        return encoder.requires_grad_(False), AutoTokenizer.from_pretrained(name, trust_remote_code=False)
+    finally:
+        logging.set_verbosity(verbosity)
+        if progress:
+            logging.enable_progress_bar()
+
+
+def tokenize(prompt: str, tokenizer: PreTrainedTokenizerBase, tokens: Sequence[str], limit: int) -> list[int]:
+    """Ids for a prompt. The i-th of the style `tokens` gets the id -1 - i. Never truncates."""
+    ids = [tokenizer.cls_token_id]
+    for index, piece in enumerate(STYLE_TOKEN.split(prompt[:_MAX_CHARACTERS])):
+        if index % 2 and piece.lower() in tokens:
+            ids.append(-1 - tokens.index(piece.lower()))
+        else:
+            ids += tokenizer.encode(piece, add_special_tokens=False, verbose=False)
+    ids.append(tokenizer.sep_token_id)
+    if len(ids) > limit or len(prompt) > _MAX_CHARACTERS:
+        raise ValueError(f"The prompt {prompt[:40]!r}... is longer than the text encoder's {limit} tokens. Shorten it.")
+    return ids
+
+
+@torch.no_grad()
+def encode_prompts(
+    prompts: Sequence[str],
+    encoder: DistilBertModel,
+    tokenizer: PreTrainedTokenizerBase,
+    tokens: Mapping[str, Tensor],
+    batch_size: int = 64,
+) -> list[Tensor]:
+    """The states (tokens, width) of each prompt. `tokens` maps style tokens, such as `<old>`, to their embeddings."""
+    limit = encoder.config.max_position_embeddings
+    ids = {prompt: torch.tensor(tokenize(prompt, tokenizer, list(tokens), limit)) for prompt in dict.fromkeys(prompts)}
+    by_length = sorted(ids, key=lambda prompt: len(ids[prompt]))
+    states = {}
+    for start in range(0, len(by_length), batch_size):
+        batch = by_length[start : start + batch_size]
+        padded, mask = (tensor.to(encoder.device) for tensor in pad([ids[prompt] for prompt in batch]))
+        embeddings = encoder.get_input_embeddings()(padded.clamp(min=0))
+        for index, embedding in enumerate(tokens.values()):
+            embeddings[padded == -1 - index] = embedding.to(embeddings)
+        hidden = encoder(inputs_embeds=embeddings, attention_mask=mask).last_hidden_state
+        states |= {prompt: row[: len(ids[prompt])] for prompt, row in zip(batch, hidden, strict=True)}
+    return [states[prompt] for prompt in prompts]
+
+
+def pad(sequences: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
+    """Stack sequences of mixed lengths, with a (batch, length) mask that is true before the padding."""
+    padded = pad_sequence(list(sequences), batch_first=True)
+    lengths = torch.tensor([len(sequence) for sequence in sequences], device=padded.device)
+    return padded, torch.arange(padded.shape[1], device=padded.device) < lengths[:, None]
