@@ -1,0 +1,156 @@
+"""Joint rotations from joint positions, and two-bone inverse kinematics. CPU tensors in float32.
+
+Rotations are relative to `skeleton.T_POSE`, in which every joint's axes are the world's. Positions leave the twist
+of each bone open, so it is chosen as a body would: knees and elbows are hinges, and soles lie flat on the floor.
+"""
+
+import math
+
+import roma
+import torch
+from torch import Tensor
+from torch.linalg import cross, vecdot
+from torch.nn.functional import normalize
+
+from mdm_diffusers.motion import skeleton as sk
+from mdm_diffusers.motion.motion import FPS
+from mdm_diffusers.motion.rotations import arc, basis, rotate
+from mdm_diffusers.motion.signals import fit_tracks, ramp
+
+# The four limbs, always in this order: left leg, right leg, left arm, right arm.
+LIMB_ROOTS = [sk.L_HIP, sk.R_HIP, sk.L_SHOULDER, sk.R_SHOULDER]
+LIMB_HINGES = [sk.L_KNEE, sk.R_KNEE, sk.L_ELBOW, sk.R_ELBOW]
+LIMB_ENDS = [sk.L_ANKLE, sk.R_ANKLE, sk.L_WRIST, sk.R_WRIST]
+ANKLES, TOES = LIMB_ENDS[:2], [sk.L_FOOT, sk.R_FOOT]
+TOE_LENGTH = 0.06
+
+_TRUNK_CHILDREN = torch.tensor([[sk.L_HIP, sk.R_HIP, sk.SPINE1], [sk.L_COLLAR, sk.R_COLLAR, sk.NECK]])
+_REST = normalize(sk.T_POSE_BONES, dim=-1)
+_UP = torch.tensor([0.0, 1.0, 0.0])
+_REST_AXES = torch.tensor([[1.0, 0, 0], [1, 0, 0], [0, -1, 0], [0, 1, 0]])  # limbs bend about these
+_FOOT_AXES = normalize(cross(_UP[None], _REST[TOES]), dim=-1)
+# A swing is undefined opposite to where it starts, so limbs swing from the middle of their range.
+_MID_RANGE = torch.tensor([[0.2, -1, 0.6], [-0.2, -1, 0.6], [1, 0, 0.6], [-1, 0, 0.6]])
+_MID_RANGE_AXES = rotate(arc(_REST[LIMB_HINGES], _MID_RANGE), _REST_AXES)
+
+
+def _angle_about(axis: Tensor, start: Tensor, end: Tensor) -> Tensor:
+    """The signed angle from `start` to `end`, as seen along the unit vector `axis`."""
+    return torch.atan2(vecdot(cross(start, end), axis), vecdot(cross(start, axis), cross(end, axis)))
+
+
+def _turned(vectors: Tensor, axis: Tensor, angle: Tensor) -> Tensor:
+    return rotate(roma.rotvec_to_rotmat(axis * angle[..., None]), vectors)
+
+
+def _aligned(bones: list[int], directions: Tensor, rest_axes: Tensor, axes: Tensor) -> Tensor:
+    """Rotations that lay `bones` along `directions`, and take their `rest_axes` as near to `axes` as they can."""
+    return basis(directions[:, bones], axes) @ basis(_REST[bones], rest_axes).mT
+
+
+def _swung(rotations: Tensor, bones: int | list[int], directions: Tensor) -> Tensor:
+    """`rotations`, turned the shortest way that lays `bones` along `directions`."""
+    return arc(rotate(rotations, _REST[bones]), directions[:, bones]) @ rotations
+
+
+def bone_directions(joints: Tensor) -> Tensor:
+    """Unit vectors (frames, 22, 3) from each joint's parent. A bone with no length points as in the T-pose."""
+    bones = sk.joints_to_bones(joints)
+    return normalize(torch.where(bones.norm(dim=-1, keepdim=True) < 1e-6, _REST, bones), dim=-1)
+
+
+def fit_trunk(directions: Tensor) -> tuple[Tensor, Tensor]:
+    """The rotations (frames, 2, 3, 3) of the pelvis and chest that best fit the three bones leaving each.
+
+    Also returns `directions` with those six bones made rigid.
+    """
+    rest = _REST[_TRUNK_CHILDREN]
+    trunk = roma.special_procrustes(directions[:, _TRUNK_CHILDREN].mT @ rest)
+    rigid = directions.clone()
+    rigid[:, _TRUNK_CHILDREN] = rest @ trunk.mT
+    return trunk, rigid
+
+
+def hinge_axes(directions: Tensor, trunk: Tensor, fps: float = FPS) -> Tensor:
+    """The axes (frames, 4, 3) about which the knees and elbows bend.
+
+    A bent limb shows its axis. A straight one carries it over from the frames around, and relaxes towards a natural
+    twist: for a leg, the one that its foot suggests.
+    """
+    upper, lower = directions[:, LIMB_HINGES], directions[:, LIMB_ENDS]
+    base = trunk.repeat_interleave(2, dim=1)
+    natural = rotate(arc(rotate(base, _MID_RANGE), upper) @ base, _MID_RANGE_AXES)
+    natural = basis(upper, natural)[..., 1]
+
+    twist = _angle_about(upper, natural, cross(upper, lower))
+    bend = vecdot(upper, lower).clamp(-1, 1).acos().rad2deg()
+    overextended = ramp(twist.abs().rad2deg(), 90, 130) * ramp(bend, 60, 40)
+    shown = (ramp(bend, 12, 50) * ramp(bend, 179, 170) * (1 - overextended)).square()
+
+    toes_out = cross(directions[:, TOES], lower[:, :2])
+    rest_toes_out = _angle_about(_REST[ANKLES], _REST_AXES[:2], cross(_REST[TOES], _REST[ANKLES]))
+    foot_twist = _angle_about(upper[:, :2], natural[:, :2], toes_out) - rest_toes_out
+    relaxed = torch.zeros_like(twist)
+    relaxed[:, :2] = foot_twist * ramp(toes_out.norm(dim=-1), 0.3, 0.7) * ramp(foot_twist.abs().rad2deg(), 140, 80)
+
+    weights = 0.1 + 30 * shown
+    target = torch.lerp(relaxed, twist, 30 * shown / weights)
+    # Where the bend is plain it must win outright, also across the wrap from +180 to -180 degrees.
+    weights = weights + 1e4 * shown**8
+    twist = fit_tracks(target[..., None], weights, torch.zeros(()), torch.tensor(2 * (fps / FPS) ** 2))
+    return _turned(natural, upper, twist[..., 0])
+
+
+def reach(joints: Tensor, targets: Tensor, axes: Tensor) -> tuple[Tensor, Tensor]:
+    """Directions (frames, 4, 3) of the upper and lower bones that bring the ankles and wrists nearest to `targets`.
+
+    Limbs stay in the plane in which they are bent; straight ones bend about their hinge `axes`.
+    """
+    root, hinge, end = joints[:, LIMB_ROOTS], joints[:, LIMB_HINGES], joints[:, LIMB_ENDS]
+    a, b = sk.BONE_LENGTHS[LIMB_HINGES, None], sk.BONE_LENGTHS[LIMB_ENDS, None]
+    line, new_line = normalize(end - root, dim=-1), normalize(targets - root, dim=-1)
+    distance = (targets - root).norm(dim=-1, keepdim=True).clamp((a - b).abs() + 1e-3, a + b)
+    along = (a**2 - b**2 + distance**2) / (2 * distance)
+    out = (a**2 - along**2).clamp(min=0).sqrt()
+
+    front, pole = cross(line, axes), cross(cross(line, hinge - root), line)
+    missing = (out - vecdot(pole, front)[..., None]).clamp(min=0)
+    pole = pole + missing * front * ramp(pole.norm(dim=-1, keepdim=True), 0.12, 0.04)
+    upper = along * new_line + out * normalize(rotate(arc(line, new_line), pole), dim=-1)
+    return normalize(upper, dim=-1), normalize(distance * new_line - upper, dim=-1)
+
+
+def world_rotations(joints: Tensor, fps: float = FPS) -> Tensor:
+    """Each joint's rotation from the T-pose, (frames, 22, 3, 3), for positions (frames, 22, 3)."""
+    trunk, directions = fit_trunk(bone_directions(joints))
+    pelvis, chest = trunk.unbind(dim=1)
+    world = torch.empty(len(joints), sk.NUM_JOINTS, 3, 3)
+    world[:, sk.PELVIS], world[:, sk.SPINE3] = pelvis, chest
+    spine = roma.rotmat_to_rotvec(pelvis.mT @ chest)
+    world[:, sk.SPINE1] = _swung(pelvis @ roma.rotvec_to_rotmat(spine / 3), sk.SPINE2, directions)
+    world[:, sk.SPINE2] = _swung(pelvis @ roma.rotvec_to_rotmat(spine * 2 / 3), sk.SPINE3, directions)
+    world[:, [sk.NECK, sk.L_COLLAR, sk.R_COLLAR]] = _swung(chest[:, None], [sk.HEAD, *LIMB_ROOTS[2:]], directions)
+    world[:, sk.HEAD] = world[:, sk.NECK]
+
+    axes = hinge_axes(directions, trunk, fps)
+    world[:, LIMB_ROOTS] = _aligned(LIMB_HINGES, directions, _REST_AXES, axes)
+    world[:, LIMB_HINGES] = world[:, LIMB_ENDS] = _aligned(LIMB_ENDS, directions, _REST_AXES, axes)
+    world[:, ANKLES], world[:, TOES] = _feet(world[:, ANKLES], directions, joints[:, TOES, 1])
+    return world
+
+
+def _feet(shins: Tensor, directions: Tensor, toe_heights: Tensor) -> tuple[Tensor, Tensor]:
+    """Rotations of the feet and toes. They follow the shins, but near the floor soles level and toes bend."""
+    axes = rotate(_swung(shins, TOES, directions), _FOOT_AXES)
+    level = ramp(toe_heights, 0.12, 0.03) * ramp(axes[..., 1].abs(), 0.85, 0.55)
+    feet = _aligned(TOES, directions, _FOOT_AXES, axes * (1 - level[..., None] * _UP))
+    upright = feet[..., 1, 1]
+    pitch = torch.atan2(-rotate(feet, cross(_FOOT_AXES, _UP[None]))[..., 1], upright).clamp(0, math.radians(75))
+    bend = pitch * ramp(toe_heights, 1.5 * TOE_LENGTH, 0) * ramp(upright, -0.7, -0.1)
+    return feet, feet @ roma.rotvec_to_rotmat(-bend[..., None] * _FOOT_AXES)
+
+
+def local_rotations(joints: Tensor, fps: float = FPS) -> Tensor:
+    """Each joint's rotation relative to its parent, (frames, 22, 3, 3); the pelvis's is relative to the world."""
+    world = world_rotations(joints, fps)
+    return torch.cat([world[:, :1], world[:, sk.PARENTS[1:]].mT @ world[:, 1:]], dim=1)
