@@ -1,6 +1,7 @@
 """Filters along time, the first dimension. They take CPU tensors and run in linear time."""
 
 import numpy as np
+import roma
 import torch
 from scipy.linalg import solveh_banded
 from scipy.ndimage import correlate1d, maximum_filter1d
@@ -27,6 +28,13 @@ def peak(values: Tensor, radius: int) -> Tensor:
 def envelope(values: Tensor, radius: int) -> Tensor:
     """A smooth curve that is nowhere below `values`."""
     return blur(peak(values, radius), radius)
+
+
+def continuous_quaternions(rotations: Tensor) -> Tensor:
+    """Rotations (frames, ..., 3, 3) as xyzw quaternions whose sign never flips between frames."""
+    quaternions = roma.rotmat_to_unitquat(rotations)
+    flips = (quaternions[1:] * quaternions[:-1]).sum(dim=-1, keepdim=True) < 0
+    return torch.cat([quaternions[:1], quaternions[1:] * (1 - 2 * flips).cumprod(dim=0)])
 
 
 def fit_tracks(values: Tensor, weights: Tensor, steps: Tensor, stiffness: Tensor) -> Tensor:

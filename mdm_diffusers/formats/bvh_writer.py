@@ -1,0 +1,61 @@
+"""Writing BVH files."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+import roma
+import torch
+from torch import Tensor
+
+from mdm_diffusers.formats.rig import Animation
+
+_ORDERS = ("ZXY", "ZYX", "XZY", "YXZ", "XYZ", "YZX")  # the commonest first
+_SAFE_MIDDLE_ANGLE = np.sin(np.radians(65))
+
+
+def write_bvh(animation: Animation, path: Path, scale: float = 1) -> None:
+    """Write the animation with its lengths multiplied by `scale`.
+
+    The root, and any joint that leaves its offset, gets position channels. Their values replace the offset.
+    """
+    rig = animation.rig
+    moves = ((animation.translations - rig.offsets).abs() > 1e-6 * rig.offsets.abs().max()).any(dim=2).any(dim=0)
+    columns: list[np.ndarray] = []
+
+    def describe(joint: int, indent: str) -> Iterator[str]:
+        name = "_".join(rig.names[joint].split())
+        # Some readers add the root's offset to its position and some replace it; zero suits both.
+        offset = rig.offsets[joint] * scale if joint else torch.zeros(3)
+        yield indent + (f"{'JOINT' if joint else 'ROOT'} {name}" if name else "End Site")
+        yield indent + "{"
+        yield indent + "\tOFFSET " + " ".join(f"{value:.5f}" for value in offset.tolist())
+        if name:
+            order, angles = _euler_angles(animation.rotations[:, joint])
+            channels = [f"{axis}rotation" for axis in order]
+            if moves[joint] or not joint:
+                channels[:0] = [f"{axis}position" for axis in "XYZ"]
+                columns.append(animation.translations[:, joint].double().numpy() * scale)
+            columns.append(angles)
+            yield f"{indent}\tCHANNELS {len(channels)} {' '.join(channels)}"
+        for child, parent in enumerate(rig.parents):
+            if parent == joint:
+                yield from describe(child, indent + "\t")
+        yield indent + "}"
+
+    header = ["HIERARCHY", *describe(0, ""), "MOTION", f"Frames: {len(animation.rotations)}"]
+    header.append(f"Frame Time: {1 / animation.fps:.12f}")
+    with path.open("w", encoding="utf-8", newline="\n") as file:
+        np.savetxt(file, np.hstack(columns), fmt="%.4f", header="\n".join(header), comments="")
+
+
+def _euler_angles(rotations: Tensor) -> tuple[str, np.ndarray]:
+    """An axis order that keeps these rotations (frames, 3, 3) away from gimbal lock, and degrees that never jump."""
+    extremes = rotations.abs().amax(dim=0).clamp(min=_SAFE_MIDDLE_ANGLE).tolist()
+    order = min(_ORDERS, key=lambda axes: extremes["XYZ".index(axes[0])]["XYZ".index(axes[2])])
+    angles = roma.rotmat_to_euler(order, rotations.double(), degrees=True).numpy()
+    # Every rotation has a second set of angles. Change over wherever that one is nearer to the frame before.
+    twins = angles * (1, -1, 1) + 180
+    stay, change = (np.abs((new[1:] - angles[:-1] + 180) % 360 - 180).sum(axis=1) for new in (angles, twins))
+    changed = np.append(0, np.cumsum(change < stay)) % 2 == 1
+    return order, np.unwrap(np.where(changed[:, None], twins, angles), period=360, axis=0)

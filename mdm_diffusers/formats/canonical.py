@@ -1,0 +1,47 @@
+"""The canonical skeleton as a rig, and a `Motion` as an animation of it."""
+
+import roma
+import torch
+from scipy.interpolate import CubicSpline
+from torch.nn.functional import normalize
+
+from mdm_diffusers.formats.rig import Animation, Rig
+from mdm_diffusers.motion import skeleton as sk
+from mdm_diffusers.motion.kinematics import TOE_LENGTH, local_rotations
+from mdm_diffusers.motion.motion import Motion
+from mdm_diffusers.motion.signals import continuous_quaternions
+
+# Mixamo's names, which retargeting tools map by themselves.
+_NAMES = (
+    "Hips", "LeftUpLeg", "RightUpLeg", "Spine", "LeftLeg", "RightLeg", "Spine1", "LeftFoot", "RightFoot", "Spine2",
+    "LeftToeBase", "RightToeBase", "Neck", "LeftShoulder", "RightShoulder", "Head", "LeftArm", "RightArm",
+    "LeftForeArm", "RightForeArm", "LeftHand", "RightHand",
+)  # fmt: skip
+_TIPS = {
+    sk.L_FOOT: (0.28 * TOE_LENGTH, 0, 0.96 * TOE_LENGTH),
+    sk.R_FOOT: (-0.28 * TOE_LENGTH, 0, 0.96 * TOE_LENGTH),
+    sk.HEAD: (0, 0.16, 0),
+    sk.L_WRIST: (0.16, 0, 0),
+    sk.R_WRIST: (-0.16, 0, 0),
+}
+# In metres, standing on the floor in a T-pose. The 22 joints keep their indices; the tips come after them.
+RIG = Rig(
+    names=_NAMES + ("",) * len(_TIPS),
+    parents=sk.PARENTS + tuple(_TIPS),
+    offsets=torch.cat([sk.T_POSE[:1], sk.T_POSE_BONES[1:], torch.tensor(list(_TIPS.values()))]),
+)
+
+
+def to_animation(motion: Motion, fps: float | None = None) -> Animation:
+    """The motion as rotations of `RIG`, at its own frame rate or at `fps`."""
+    joints = motion.joints.detach().cpu().float()
+    rotations, pelvis = local_rotations(joints, motion.fps), joints[:, sk.PELVIS]
+    if fps not in (None, motion.fps) and len(joints) > 1:
+        pelvis = Motion(joints, motion.fps).resampled(fps).joints[:, sk.PELVIS]
+        spline = CubicSpline(range(len(joints)), continuous_quaternions(rotations).numpy())
+        quaternions = torch.from_numpy(spline(torch.arange(len(pelvis)).double() * motion.fps / fps))
+        rotations = roma.unitquat_to_rotmat(normalize(quaternions, dim=-1).float())
+    translations = RIG.offsets.repeat(len(pelvis), 1, 1)
+    translations[:, sk.PELVIS] = pelvis
+    tips = torch.eye(3).expand(len(pelvis), len(_TIPS), 3, 3)
+    return Animation(RIG, torch.cat([rotations, tips], dim=1), translations, fps or motion.fps)
