@@ -1,15 +1,11 @@
 """The canonical skeleton as a rig, and a `Motion` as an animation of it."""
 
-import roma
 import torch
-from scipy.interpolate import CubicSpline
-from torch.nn.functional import normalize
 
 from mdm_diffusers.formats.rig import Animation, Rig
 from mdm_diffusers.motion import skeleton as sk
-from mdm_diffusers.motion.kinematics import TOE_LENGTH, local_rotations
+from mdm_diffusers.motion.kinematics import TOE_LENGTH, at_frame_rate, local_rotations
 from mdm_diffusers.motion.motion import Motion
-from mdm_diffusers.motion.signals import continuous_quaternions
 
 # Mixamo's names, which retargeting tools map by themselves.
 _NAMES = (
@@ -34,14 +30,9 @@ RIG = Rig(
 
 def to_animation(motion: Motion, fps: float | None = None) -> Animation:
     """The motion as rotations of `RIG`, at its own frame rate or at `fps`."""
-    joints = motion.joints.detach().cpu().float()
-    rotations, pelvis = local_rotations(joints, motion.fps), joints[:, sk.PELVIS]
-    if fps not in (None, motion.fps) and len(joints) > 1:
-        pelvis = Motion(joints, motion.fps).resampled(fps).joints[:, sk.PELVIS]
-        spline = CubicSpline(range(len(joints)), continuous_quaternions(rotations).numpy())
-        quaternions = torch.from_numpy(spline(torch.arange(len(pelvis)).double() * motion.fps / fps))
-        rotations = roma.unitquat_to_rotmat(normalize(quaternions, dim=-1).float())
-    translations = RIG.offsets.repeat(len(pelvis), 1, 1)
-    translations[:, sk.PELVIS] = pelvis
-    tips = torch.eye(3).expand(len(pelvis), len(_TIPS), 3, 3)
-    return Animation(RIG, torch.cat([rotations, tips], dim=1), translations, fps or motion.fps)
+    motion = at_frame_rate(Motion(motion.joints.detach().cpu().float(), motion.fps), fps or motion.fps)
+    translations = RIG.offsets.repeat(len(motion.joints), 1, 1)
+    translations[:, sk.PELVIS] = motion.joints[:, sk.PELVIS]
+    tips = torch.eye(3).expand(len(translations), len(_TIPS), 3, 3)
+    rotations = torch.cat([local_rotations(motion.joints, motion.fps), tips], dim=1)
+    return Animation(RIG, rotations, translations, motion.fps)

@@ -10,8 +10,9 @@ from mdm_diffusers.formats.bvh_writer import write_bvh
 from mdm_diffusers.formats.canonical import to_animation
 from mdm_diffusers.formats.targets import check_output
 from mdm_diffusers.formats.webpage import write_html
+from mdm_diffusers.motion.kinematics import at_frame_rate
 from mdm_diffusers.motion.motion import Motion
-from mdm_diffusers.motion.skeleton import NUM_JOINTS, PELVIS
+from mdm_diffusers.motion.skeleton import PELVIS
 
 _SWAY_SECONDS = 2  # the pelvis's movement over a longer time than this is travel
 
@@ -50,9 +51,8 @@ def export_motion(motion: Motion, path: PathLike, fps: float | None = None, in_p
         elif kind == ".html":
             write_html(to_animation(motion, fps), draft)
         else:
-            joints = motion.joints if fps in (None, motion.fps) else to_animation(motion, fps).world()[1]
             with draft.open("wb") as file:  # given a name, numpy would add ".npy" to ".NPY"
-                np.save(file, joints[:, :NUM_JOINTS].numpy())
+                np.save(file, at_frame_rate(motion, fps or motion.fps).joints.numpy())
     return path
 
 

@@ -16,9 +16,9 @@ from mdm_diffusers.motion.kinematics import (
     LIMB_HINGES,
     LIMB_ROOTS,
     TOES,
-    bone_directions,
-    fit_trunk,
+    fit_skeleton,
     hinge_axes,
+    posed,
     reach,
 )
 from mdm_diffusers.motion.signals import blur, envelope, fit_tracks, peak, ramp
@@ -44,11 +44,13 @@ def clean_up(joints: Tensor, contacts: Tensor | None = None) -> Tensor:
             foot be planted that slides too fast to be recognised from its track.
     """
     original, joints = joints, joints.detach().cpu().float()
-    trunk, directions = fit_trunk(bone_directions(joints))
-    joints = _posed(joints[:, sk.PELVIS], directions)
+    trunk, directions = fit_skeleton(joints)
+    joints = posed(joints[:, sk.PELVIS], directions)
     planted = _planted(joints, contacts)
     touching = pad(planted, (0, 0, 1, 0)) | pad(planted, (0, 0, 0, 1))  # per frame; `planted` is per step
-    grounded = touching & (_soles(joints[:, ANKLES], joints[:, TOES]) < _STEP_HEIGHT)
+    soles = _soles(joints[:, ANKLES], joints[:, TOES])
+    landing = soles > 0.015 - peak(torch.where(touching, -soles, -torch.inf), 1)  # or lifting off
+    grounded = touching & ~landing & (soles < _STEP_HEIGHT)
 
     joints = joints + _body_shift(joints, planted, grounded)[:, None]
     targets = joints[:, LIMB_ENDS]
@@ -57,14 +59,9 @@ def clean_up(joints: Tensor, contacts: Tensor | None = None) -> Tensor:
     targets[:, 2:] = joints[:, LIMB_ENDS[2:]]
     targets[..., 1] = targets[..., 1].maximum(_CLEARANCE[LIMB_ENDS])
 
-    directions[:, LIMB_HINGES], directions[:, LIMB_ENDS] = reach(joints, targets, hinge_axes(directions, trunk))
-    joints = _posed(joints[:, sk.PELVIS], directions)
+    joints = reach(joints[:, sk.PELVIS], directions, targets, hinge_axes(directions, trunk))
     sunk = envelope((-joints[..., 1].amin(dim=1)).clamp(min=0), 2)
     return (joints + sunk[:, None, None] * _UP).to(original)
-
-
-def _posed(pelvis: Tensor, directions: Tensor) -> Tensor:
-    return sk.bones_to_joints(pelvis, sk.with_canonical_lengths(directions))
 
 
 def _soles(ankles: Tensor, toes: Tensor) -> Tensor:
@@ -117,7 +114,7 @@ def _body_shift(joints: Tensor, planted: Tensor, grounded: Tensor) -> Tensor:
     drift = blur(pad(slip * _LEVEL, (0, 0, 1, 0)), 2).cumsum(dim=0)
 
     soles = _soles(joints[:, ANKLES], joints[:, TOES])
-    hover = fit_tracks(soles[..., None] * grounded[..., None], 1e-3 + grounded, torch.zeros(()), torch.ones(()))
+    hover = fit_tracks(soles[..., None] * grounded[..., None], 1e-3 + grounded)
     share = blur(grounded + 1e-3, 2)
     hover = (hover[..., 0] * share).sum(dim=1) / share.sum(dim=1)
     room = -envelope((_CLEARANCE - joints[..., 1])[:, _BODY].amax(dim=1), 2)
@@ -135,19 +132,19 @@ def _plant_feet(ankles: Tensor, directions: Tensor, planted: Tensor, grounded: T
     feet = feet - (tilt * ramp(tilt.abs(), 0.05, 0.015) * blur(grounded.float(), 1))[..., None] * _UP
     wobble = feet.diff(dim=0)
     still = planted * ramp(blur(wobble, 1).norm(dim=-1), 0.006, 0.002)
-    feet = feet + fit_tracks(torch.zeros_like(feet), anywhere, -wobble * still[..., None], 1 + 100 * still)
+    feet = feet + fit_tracks(torch.zeros_like(feet), anywhere, 1 + 100 * still, -wobble * still[..., None])
     directions = normalize(feet, dim=-1)
     ankles = toes - directions * lengths
 
     # Slip is cancelled while the foot is planted, and made up for where it moves fastest.
     steps = _pivot_steps(ankles, toes)
     stiffness = torch.where(planted, 1e6, 1 / (0.05 + 5 * steps.norm(dim=-1)))
-    offsets = fit_tracks(torch.zeros_like(feet), anywhere, -steps * planted[..., None] * _LEVEL, stiffness)
+    offsets = fit_tracks(torch.zeros_like(feet), anywhere, stiffness, -steps * planted[..., None] * _LEVEL)
     size = offsets.norm(dim=-1, keepdim=True).clamp(min=_MAX_SLIP / 2) / (_MAX_SLIP / 2)
     offsets = offsets * (1 + (size - 1).tanh()) / size
 
     soles = _soles(ankles, toes)
-    drop = fit_tracks((soles * grounded)[..., None], 1 + 1e4 * grounded, torch.zeros(()), torch.ones(()))
+    drop = fit_tracks((soles * grounded)[..., None], 1 + 1e4 * grounded)
     return ankles + offsets - torch.minimum(drop, soles[..., None]) * _UP, directions
 
 

@@ -8,12 +8,13 @@ import math
 
 import roma
 import torch
+from scipy.interpolate import PchipInterpolator
 from torch import Tensor
 from torch.linalg import cross, vecdot
 from torch.nn.functional import normalize
 
 from mdm_diffusers.motion import skeleton as sk
-from mdm_diffusers.motion.motion import FPS
+from mdm_diffusers.motion.motion import FPS, Motion
 from mdm_diffusers.motion.rotations import arc, basis, rotate
 from mdm_diffusers.motion.signals import fit_tracks, ramp
 
@@ -25,9 +26,11 @@ ANKLES, TOES = LIMB_ENDS[:2], [sk.L_FOOT, sk.R_FOOT]
 TOE_LENGTH = 0.06
 
 _TRUNK_CHILDREN = torch.tensor([[sk.L_HIP, sk.R_HIP, sk.SPINE1], [sk.L_COLLAR, sk.R_COLLAR, sk.NECK]])
+_AIMED = ([sk.SPINE2, *LIMB_ROOTS[2:]], [sk.SPINE3, *LIMB_HINGES], LIMB_ENDS)
 _REST = normalize(sk.T_POSE_BONES, dim=-1)
 _UP = torch.tensor([0.0, 1.0, 0.0])
-_REST_AXES = torch.tensor([[1.0, 0, 0], [1, 0, 0], [0, -1, 0], [0, 1, 0]])  # limbs bend about these
+# Knees bend backwards and elbows forwards, about axes that are square to the upper bone.
+_REST_AXES = basis(_REST[LIMB_HINGES], torch.tensor([[1.0, 0, 0], [1, 0, 0], [0, -1, 0], [0, 1, 0]]))[..., 1]
 _FOOT_AXES = normalize(cross(_UP[None], _REST[TOES]), dim=-1)
 # A swing is undefined opposite to where it starts, so limbs swing from the middle of their range.
 _MID_RANGE = torch.tensor([[0.2, -1, 0.6], [-0.2, -1, 0.6], [1, 0, 0.6], [-1, 0, 0.6]])
@@ -37,6 +40,13 @@ _MID_RANGE_AXES = rotate(arc(_REST[LIMB_HINGES], _MID_RANGE), _REST_AXES)
 def _angle_about(axis: Tensor, start: Tensor, end: Tensor) -> Tensor:
     """The signed angle from `start` to `end`, as seen along the unit vector `axis`."""
     return torch.atan2(vecdot(cross(start, end), axis), vecdot(cross(start, axis), cross(end, axis)))
+
+
+def _unwrapped(angles: Tensor, known: Tensor) -> Tensor:
+    """Angles (frames, n) with no jump of a full turn inside any run of `known` frames."""
+    turns = (angles.diff(dim=0, prepend=angles[:1]) / (2 * math.pi)).round().cumsum(dim=0)
+    starts = (torch.arange(len(angles))[:, None] * ~known.roll(1, dims=0)).cummax(dim=0).values
+    return angles - 2 * math.pi * (turns - turns.gather(0, starts))
 
 
 def _turned(vectors: Tensor, axis: Tensor, angle: Tensor) -> Tensor:
@@ -59,16 +69,28 @@ def bone_directions(joints: Tensor) -> Tensor:
     return normalize(torch.where(bones.norm(dim=-1, keepdim=True) < 1e-6, _REST, bones), dim=-1)
 
 
-def fit_trunk(directions: Tensor) -> tuple[Tensor, Tensor]:
-    """The rotations (frames, 2, 3, 3) of the pelvis and chest that best fit the three bones leaving each.
+def posed(pelvis: Tensor, directions: Tensor) -> Tensor:
+    """Joints (frames, 22, 3) of the canonical skeleton, with its bones along `directions`."""
+    return sk.bones_to_joints(pelvis, sk.with_canonical_lengths(directions))
 
-    Also returns `directions` with those six bones made rigid.
+
+def fit_skeleton(joints: Tensor) -> tuple[Tensor, Tensor]:
+    """Pose the canonical skeleton like `joints` (frames, 22, 3), with a rigid pelvis and a rigid chest.
+
+    Returns the rotations of those two, (frames, 2, 3, 3), and the direction of every bone, (frames, 22, 3).
     """
-    rest = _REST[_TRUNK_CHILDREN]
-    trunk = roma.special_procrustes(directions[:, _TRUNK_CHILDREN].mT @ rest)
-    rigid = directions.clone()
-    rigid[:, _TRUNK_CHILDREN] = rest @ trunk.mT
-    return trunk, rigid
+    directions = bone_directions(joints)
+    bones, rest = sk.with_canonical_lengths(directions), sk.T_POSE_BONES[_TRUNK_CHILDREN]
+    trunk = roma.special_procrustes(bones[:, _TRUNK_CHILDREN].mT @ rest)
+    # What the fit misses at each of the six joints, the bones beyond make up for by aiming at their true ends.
+    misses = torch.zeros_like(bones)
+    misses[:, _TRUNK_CHILDREN] = bones[:, _TRUNK_CHILDREN] - rest @ trunk.mT
+    for level in _AIMED:
+        aim = bones[:, level] + misses[:, [sk.PARENTS[joint] for joint in level]]
+        misses[:, level] = aim - normalize(aim, dim=-1) * sk.BONE_LENGTHS[level, None]
+        directions[:, level] = normalize(aim, dim=-1)
+    directions[:, _TRUNK_CHILDREN] = _REST[_TRUNK_CHILDREN] @ trunk.mT
+    return trunk, directions
 
 
 def hinge_axes(directions: Tensor, trunk: Tensor, fps: float = FPS) -> Tensor:
@@ -88,24 +110,23 @@ def hinge_axes(directions: Tensor, trunk: Tensor, fps: float = FPS) -> Tensor:
     shown = (ramp(bend, 12, 50) * ramp(bend, 179, 170) * (1 - overextended)).square()
 
     toes_out = cross(directions[:, TOES], lower[:, :2])
-    rest_toes_out = _angle_about(_REST[ANKLES], _REST_AXES[:2], cross(_REST[TOES], _REST[ANKLES]))
+    rest_toes_out = _angle_about(_REST[LIMB_HINGES[:2]], _REST_AXES[:2], cross(_REST[TOES], _REST[ANKLES]))
     foot_twist = _angle_about(upper[:, :2], natural[:, :2], toes_out) - rest_toes_out
     relaxed = torch.zeros_like(twist)
     relaxed[:, :2] = foot_twist * ramp(toes_out.norm(dim=-1), 0.3, 0.7) * ramp(foot_twist.abs().rad2deg(), 140, 80)
 
-    weights = 0.1 + 30 * shown
-    target = torch.lerp(relaxed, twist, 30 * shown / weights)
-    # Where the bend is plain it must win outright, also across the wrap from +180 to -180 degrees.
-    weights = weights + 1e4 * shown**8
-    twist = fit_tracks(target[..., None], weights, torch.zeros(()), torch.tensor(2 * (fps / FPS) ** 2))
+    weights = 0.1 + 10 * shown + 1e3 * shown**8
+    target = torch.lerp(_unwrapped(twist, shown > 1e-3), relaxed, 0.1 / weights)
+    twist = fit_tracks(target[..., None], weights, stiffness=3 * (fps / FPS) ** 2)
     return _turned(natural, upper, twist[..., 0])
 
 
-def reach(joints: Tensor, targets: Tensor, axes: Tensor) -> tuple[Tensor, Tensor]:
-    """Directions (frames, 4, 3) of the upper and lower bones that bring the ankles and wrists nearest to `targets`.
+def reach(pelvis: Tensor, directions: Tensor, targets: Tensor, axes: Tensor) -> Tensor:
+    """As `posed`, with the limbs bent to bring the ankles and wrists as near to `targets` (frames, 4, 3) as they can.
 
     Limbs stay in the plane in which they are bent; straight ones bend about their hinge `axes`.
     """
+    joints = posed(pelvis, directions)
     root, hinge, end = joints[:, LIMB_ROOTS], joints[:, LIMB_HINGES], joints[:, LIMB_ENDS]
     a, b = sk.BONE_LENGTHS[LIMB_HINGES, None], sk.BONE_LENGTHS[LIMB_ENDS, None]
     line, new_line = normalize(end - root, dim=-1), normalize(targets - root, dim=-1)
@@ -114,15 +135,33 @@ def reach(joints: Tensor, targets: Tensor, axes: Tensor) -> tuple[Tensor, Tensor
     out = (a**2 - along**2).clamp(min=0).sqrt()
 
     front, pole = cross(line, axes), cross(cross(line, hinge - root), line)
-    missing = (out - vecdot(pole, front)[..., None]).clamp(min=0)
-    pole = pole + missing * front * ramp(pole.norm(dim=-1, keepdim=True), 0.12, 0.04)
+    pole[:, :2] -= 2 * (vecdot(pole, front).clamp(max=0)[..., None] * front)[:, :2]  # no knee bends backwards
+    pole += (out - pole.norm(dim=-1, keepdim=True)).clamp(min=1e-5) * front
     upper = along * new_line + out * normalize(rotate(arc(line, new_line), pole), dim=-1)
-    return normalize(upper, dim=-1), normalize(distance * new_line - upper, dim=-1)
+    bones = directions.clone()
+    bones[:, LIMB_HINGES], bones[:, LIMB_ENDS] = upper, distance * new_line - upper
+    return posed(pelvis, bones)
+
+
+def at_frame_rate(motion: Motion, fps: float) -> Motion:
+    """As `Motion.resampled`, but bones turn rather than stretch, and feet stay planted between the frames."""
+    if fps == motion.fps or len(motion.joints) == 1:
+        return Motion(motion.joints, fps)
+    joints = motion.resampled(fps).joints
+    trunk, directions = fit_skeleton(joints)
+    # Unlike a spline, this curve never overshoots: a foot neither slips nor dips as it lands.
+    curve = PchipInterpolator(range(len(motion.joints)), motion.joints[:, ANKLES + TOES].numpy())
+    times = (torch.arange(len(joints)).double() * motion.fps / fps).numpy()
+    ankles, toes = torch.from_numpy(curve(times)).float().chunk(2, dim=1)
+    directions[:, TOES] = normalize(toes - ankles, dim=-1)
+    targets = posed(joints[:, sk.PELVIS], directions)[:, LIMB_ENDS]
+    targets[:, :2] = toes - directions[:, TOES] * sk.BONE_LENGTHS[TOES, None]
+    return Motion(reach(joints[:, sk.PELVIS], directions, targets, hinge_axes(directions, trunk, fps)), fps)
 
 
 def world_rotations(joints: Tensor, fps: float = FPS) -> Tensor:
     """Each joint's rotation from the T-pose, (frames, 22, 3, 3), for positions (frames, 22, 3)."""
-    trunk, directions = fit_trunk(bone_directions(joints))
+    trunk, directions = fit_skeleton(joints)
     pelvis, chest = trunk.unbind(dim=1)
     world = torch.empty(len(joints), sk.NUM_JOINTS, 3, 3)
     world[:, sk.PELVIS], world[:, sk.SPINE3] = pelvis, chest

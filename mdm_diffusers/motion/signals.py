@@ -37,14 +37,14 @@ def continuous_quaternions(rotations: Tensor) -> Tensor:
     return torch.cat([quaternions[:1], quaternions[1:] * (1 - 2 * flips).cumprod(dim=0)])
 
 
-def fit_tracks(values: Tensor, weights: Tensor, steps: Tensor, stiffness: Tensor) -> Tensor:
+def fit_tracks(values: Tensor, weights: Tensor, stiffness: Tensor | float = 1, steps: Tensor | float = 0) -> Tensor:
     """The tracks x that minimise sum(weights * (x - values)²) + sum(stiffness * (diff(x) - steps)²).
 
     Args:
         values: (frames, tracks, channels), as is the result.
         weights: (frames, tracks), all positive.
-        steps: Broadcasts to (frames - 1, tracks, channels).
-        stiffness: Broadcasts to (frames - 1, tracks).
+        stiffness: A number, or (frames - 1, tracks).
+        steps: A number, or (frames - 1, tracks, channels).
     """
     frames, tracks, channels = values.shape
     links = torch.zeros(frames + 1, tracks, dtype=torch.float64)
