@@ -16,8 +16,8 @@ RENAMED = {
 
 
 def official_model(path):
-    model = MDMTransformer(latent_dim=32, num_layers=2, ff_size=1024).eval()
-    state = {"feature_mean": model.feature_mean, "feature_std": model.feature_std}
+
+    state = {"feature_mean": torch.zeros(263), "feature_std": torch.ones(263)}
     for key, tensor in torch.load(path, weights_only=True).items():
         for old, new in RENAMED.items():
             key = key.replace(old, new)

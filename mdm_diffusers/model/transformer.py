@@ -77,7 +77,7 @@ class MDMTransformer(ModelMixin, ConfigMixin, PeftAdapterMixin):
             self.register_buffer("text_mean", torch.zeros(text_dim))
             self.register_buffer("text_std", torch.ones(text_dim))
         self.proj_in = nn.Linear(frames_per_token * (num_features + known_parts), latent_dim)
-        self.dropout = nn.Dropout(dropout)
+        self.dropout_in = nn.Dropout(dropout)
         self.layers = nn.ModuleList(
             DecoderLayer(latent_dim, num_heads, ff_size, dropout, norm_first) for _ in range(num_layers)
         )
@@ -150,7 +150,7 @@ class MDMTransformer(ModelMixin, ConfigMixin, PeftAdapterMixin):
             x = x + sinusoids(positions, config.latent_dim).to(dtype)
         if config.pooled_text:
             x = x + time + (text * text_mask[..., None]).sum(1, keepdim=True) / text_mask.sum(1)[:, None, None]
-        x, text = self.dropout(x).to(dtype), text + time
+        x, text = self.dropout_in(x).to(dtype), text + time
         for layer in self.layers:
             x = layer(x, mask, text, text_mask, rotary)
         x = self.proj_out(self.norm_out(x)).to(sample.dtype)

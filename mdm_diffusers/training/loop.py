@@ -1,0 +1,122 @@
+"""The one training loop, on accelerate, with checkpoints that resume exactly."""
+
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+from accelerate import Accelerator
+from torch import Tensor, nn
+from tqdm.auto import tqdm
+
+from mdm_diffusers.files import atomic_path
+from mdm_diffusers.training.batches import Batch
+from mdm_diffusers.training.config import LoopConfig
+
+CHECKPOINT_NAME = "checkpoint.pt"
+CHECKPOINT_VERSION = 1
+
+
+@dataclass(frozen=True)
+class Job:
+    """What a recipe gives the loop.
+
+    Attributes:
+        model: Its parameters that require gradients are trained and checkpointed.
+        optimizers: Each at its peak learning rate.
+        draw: The whole batch of a step, the same on every process.
+        loss: Each item's loss, (batch,).
+        rate: The share of the peak learning rate at a step.
+        identity: A digest of the settings and data. A checkpoint resumes only the run that has the same one.
+        max_grad_norm: Where gradients are clipped.
+    """
+
+    model: nn.Module
+    optimizers: Sequence[torch.optim.Optimizer]
+    draw: Callable[[int], Batch]
+    loss: Callable[[nn.Module, Batch], Tensor]
+    rate: Callable[[int], float]
+    identity: str
+    max_grad_norm: float = 1.0
+
+
+def fast_precision(device: torch.device, wanted: bool) -> AbstractContextManager[object]:
+    """bfloat16 autocast, if `wanted` and the device has it natively: emulated, it is slower than float32."""
+    if device.type == "cuda":
+        native = torch.cuda.is_bf16_supported(including_emulation=False)
+    else:
+        native = device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
+    return torch.autocast(device.type, torch.bfloat16) if wanted and native else nullcontext()
+
+
+def run(job: Job, config: LoopConfig, accelerator: Accelerator) -> None:
+    """Train `job.model` in place, from the checkpoint in the output folder if there is one."""
+    peaks = [[group["lr"] for group in optimizer.param_groups] for optimizer in job.optimizers]
+    model, *optimizers = accelerator.prepare(job.model.train(), *job.optimizers)
+    checkpoint = config.output / CHECKPOINT_NAME
+    first = _resume(job, checkpoint) if checkpoint.exists() else 0
+    hidden = None if accelerator.is_main_process else True
+    progress = tqdm(range(first, config.steps), "Training", config.steps, initial=first, disable=hidden)
+    for step in progress:
+        for optimizer, rates in zip(job.optimizers, peaks, strict=True):
+            for group, peak in zip(optimizer.param_groups, rates, strict=True):
+                group["lr"] = peak * job.rate(step)
+        with torch.random.fork_rng([accelerator.device] if accelerator.device.type == "cuda" else []):
+            torch.manual_seed(hash((config.seed, step, accelerator.process_index)))  # for dropout
+            loss = _backward(job, model, job.draw(step), config, accelerator)
+        if not loss.isfinite():
+            raise ValueError(f"The loss is not finite at step {step + 1}; nothing was saved. Lower the learning rate.")
+        accelerator.clip_grad_norm_(model.parameters(), job.max_grad_norm)
+        for optimizer in optimizers:
+            optimizer.step()
+            optimizer.zero_grad()
+        progress.set_postfix(loss=f"{loss:.3f}", refresh=False)
+        accelerator.log({"loss": loss.item()}, step=step)
+        if (step + 1) % config.checkpoint_every == 0 and accelerator.is_main_process:
+            _save(job, checkpoint, step + 1)
+    accelerator.unwrap_model(model, keep_fp32_wrapper=False).eval()
+    accelerator.wait_for_everyone()
+
+
+def _backward(job: Job, model: nn.Module, batch: Batch, config: LoopConfig, accelerator: Accelerator) -> Tensor:
+    """Accumulate the gradient of the batch's mean loss from this process's share of it, and return that mean."""
+    count, processes = len(batch.sample), accelerator.num_processes
+    if count < processes * config.gradient_accumulation:
+        raise ValueError(f"A batch of {count} is too small to share between the processes and passes. Raise its size.")
+    passes = torch.arange(count)[accelerator.process_index :: processes].tensor_split(config.gradient_accumulation)
+    total = torch.zeros((), device=accelerator.device)
+    for index, items in enumerate(passes):
+        part = batch.take(items, accelerator.device)
+        with accelerator.no_sync(model) if index < len(passes) - 1 else nullcontext():
+            with fast_precision(accelerator.device, config.bfloat16 and accelerator.mixed_precision == "no"):
+                loss = (job.loss(model, part) * part.weights).sum() * processes / count
+            accelerator.backward(loss)
+        total += loss.detach()
+    return accelerator.reduce(total, "mean")
+
+
+def _save(job: Job, path: Path, step: int) -> None:
+    state = {
+        "version": CHECKPOINT_VERSION,
+        "identity": job.identity,
+        "step": step,
+        "weights": {name: weight.data for name, weight in job.model.named_parameters() if weight.requires_grad},
+        "optimizers": [optimizer.state_dict() for optimizer in job.optimizers],
+    }
+    with atomic_path(path) as draft, draft.open("wb") as file:
+        torch.save(state, file)
+
+
+def _resume(job: Job, path: Path) -> int:
+    try:
+        state = torch.load(path, map_location="cpu", weights_only=True)
+        fits = state["version"] == CHECKPOINT_VERSION and state["identity"] == job.identity
+    except Exception as error:  # a damaged archive can fail in any of torch's readers
+        raise ValueError(f"{path} is not a readable checkpoint. Delete it to start again.") from error
+    if not fits:
+        raise ValueError(f"{path} is from a run with other settings or clips. Delete it, or choose another output.")
+    job.model.load_state_dict(state["weights"], strict=False)
+    for optimizer, saved in zip(job.optimizers, state["optimizers"], strict=True):
+        optimizer.load_state_dict(saved)
+    return state["step"]
