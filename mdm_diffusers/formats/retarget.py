@@ -47,9 +47,11 @@ def to_motion(animation: Animation) -> Motion:
 
     leg_bones = [sk.L_KNEE, sk.L_ANKLE, sk.R_KNEE, sk.R_ANKLE]
     scale = sk.BONE_LENGTHS[leg_bones].sum() / bones[:, leg_bones].norm(dim=-1).sum(dim=-1).median()
-    bones = sk.with_canonical_lengths(bones)
     pelvis = scale * _middle(positions, body.legs) - bones[:, [sk.L_HIP, sk.R_HIP]].mean(dim=1)
-    return Motion(on_floor(sk.bones_to_joints(pelvis, bones)), animation.fps)
+    for leg, (hip, knee, _, _) in zip(body.legs, _LEGS, strict=True):
+        # The canonical hips are narrow: with the thighs' directions copied, the knees would pass through each other.
+        bones[:, knee] = scale * positions[:, leg.middle] - (pelvis + bones[:, hip])
+    return Motion(on_floor(sk.bones_to_joints(pelvis, sk.with_canonical_lengths(bones))), animation.fps)
 
 
 def _middle(positions: Tensor, limbs: tuple[Limb, Limb]) -> Tensor:

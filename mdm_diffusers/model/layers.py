@@ -37,8 +37,12 @@ class Attention(nn.Module):
         if rotary is not None:
             q, k = _turn(q, rotary), _turn(k, rotary)
         mask = None if key_mask is None else key_mask[:, None, None]
-        attended = F.scaled_dot_product_attention(q, k, v, mask, self.dropout if self.training else 0.0)
-        return self.to_out(attended.transpose(1, 2).flatten(2))
+        dtype = v.dtype
+        if v.is_cpu:  # there the bfloat16 kernel is several times slower than the float32 one
+            q, k, v = q.float(), k.float(), v.float()
+        with torch.autocast("cpu", enabled=False):
+            attended = F.scaled_dot_product_attention(q, k, v, mask, self.dropout if self.training else 0.0)
+        return self.to_out(attended.transpose(1, 2).flatten(2).to(dtype))
 
 
 class DecoderLayer(nn.Module):

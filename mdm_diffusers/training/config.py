@@ -40,7 +40,7 @@ class BaseTrainingConfig(LoopConfig):
 
     data: tuple[Path, ...]
     """Folders of clips, each with a metadata.csv. Only the train split is used, less the validation takes."""
-    steps: int = 7000
+    steps: int = 6400
     """Optimiser steps."""
     batch_size: int = 64
     """Motions in a step, over all processes."""
