@@ -18,3 +18,16 @@ def atomic_path(path: PathLike) -> Iterator[Path]:
         draft = Path(scratch, target.name)
         yield draft
         draft.replace(target)
+
+
+@contextmanager
+def atomic_folder(path: PathLike) -> Iterator[Path]:
+    """Yield a scratch folder, whose files are moved into the folder `path` once all of them are written."""
+    target = Path(path)
+    target.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=target, prefix=".partial-") as scratch:
+        yield Path(scratch)
+        for draft in [file for file in Path(scratch).rglob("*") if file.is_file()]:
+            final = target / draft.relative_to(scratch)
+            final.parent.mkdir(parents=True, exist_ok=True)
+            draft.replace(final)

@@ -1,6 +1,9 @@
 """`MDMTransformer`: the denoiser of the Motion Diffusion Model (Tevet et al. 2023)."""
 
 import hashlib
+import os
+from collections.abc import Callable
+from typing import Any
 
 import torch
 from diffusers.configuration_utils import ConfigMixin, register_to_config
@@ -91,6 +94,25 @@ class MDMTransformer(ModelMixin, ConfigMixin, PeftAdapterMixin):
     def denormalize(self, sample: Tensor) -> Tensor:
         """The inverse of `normalize`."""
         return sample / self.config.signal_scale * self.feature_std + self.feature_mean
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> "MDMTransformer":
+        """Casting the model leaves the feature statistics in float32: bfloat16 would shift joints by millimetres."""
+        mean, std = self.feature_mean, self.feature_std
+        super()._apply(fn, recurse)
+        if not mean.is_meta:
+            self.feature_mean, self.feature_std = mean.to(self.feature_mean.device), std.to(self.feature_std.device)
+        return self
+
+    def save_pretrained(
+        self, save_directory: str | os.PathLike[str], safe_serialization: bool = True, **options: Any
+    ) -> None:
+        """As in diffusers, but never with PEFT's layers in place, whose key names would reload as random weights."""
+        if getattr(self, "peft_config", None):
+            raise ValueError(
+                "An adapter is loaded. Call unload_lora_weights() to save the base, after fuse_lora() to bake the "
+                "style in; or save the adapter alone with save_lora_weights()."
+            )
+        super().save_pretrained(save_directory, safe_serialization=safe_serialization, **options)
 
     def compute_fingerprint(self) -> str:
         """A short hash of the weights as they are now."""

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -14,14 +15,16 @@ STYLE_TOKEN = re.compile(r"(<[\w-]+>)")
 _MAX_CHARACTERS = 20_000
 
 
-def load_text_encoder(name: str) -> tuple[DistilBertModel, PreTrainedTokenizerBase]:
+def load_text_encoder(name: str, **hub_options: Any) -> tuple[DistilBertModel, PreTrainedTokenizerBase]:
     """The frozen encoder and its tokenizer, from a Hub id or a folder."""
     verbosity, progress = logging.get_verbosity(), logging.is_progress_bar_enabled()
     logging.set_verbosity_error()  # or it reports the language-model head that we leave out
     logging.disable_progress_bar()
     try:
-        encoder = DistilBertModel.from_pretrained(name, use_safetensors=True)
-        return encoder.requires_grad_(False), AutoTokenizer.from_pretrained(name, trust_remote_code=False)
+        encoder = DistilBertModel.from_pretrained(name, use_safetensors=True, **hub_options)
+        return encoder.requires_grad_(False), AutoTokenizer.from_pretrained(
+            name, trust_remote_code=False, **hub_options
+        )
     finally:
         logging.set_verbosity(verbosity)
         if progress:

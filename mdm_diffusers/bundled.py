@@ -1,0 +1,35 @@
+"""The models and styles that ship with the package."""
+
+import difflib
+from pathlib import Path
+from typing import Literal
+
+from mdm_diffusers.files import PathLike
+
+Kind = Literal["pipelines", "adapters"]
+DEFAULT_MODEL = "mdm-cmu"
+
+
+def bundled(kind: Kind) -> dict[str, Path]:
+    """The bundled folders by name. They lie in the package in an install, and beside it in a checkout."""
+    root = next(folder / kind for folder in Path(__file__).parents[:2] if (folder / kind).is_dir())
+    return {path.name: path for path in sorted(root.iterdir()) if path.is_dir()}
+
+
+def locate(source: PathLike, kind: Kind) -> Path | None:
+    """The path that `source` names, or else the bundled folder of that name. None means a Hub id."""
+    text, path, known = str(source), Path(source).expanduser(), bundled(kind)
+    noun = "model" if kind == "pipelines" else "style"
+    if text and path.exists():
+        return path
+    if text.lower() in known:
+        return known[text.lower()]
+    if len(path.parts) < 2 and not path.suffix and not text.endswith(("/", "\\")):
+        nearest = difflib.get_close_matches(text.lower(), known, n=1, cutoff=0.4)
+        hint = f"Did you mean {nearest[0]!r}? " if nearest else ""
+        listing = "`mdm styles` lists the bundled ones" if kind == "adapters" else f"Bundled: {', '.join(known)}"
+        raise ValueError(f"Unknown {noun} {text!r}. {hint}{listing}; a path or a Hub id also works.")
+    is_path = text.startswith((".", "/", "~")) or text.endswith(("/", ".safetensors")) or "\\" in text
+    if isinstance(source, str) and text.count("/") == 1 and not is_path:
+        return None
+    raise FileNotFoundError(f"There is no {noun} at {text}.")

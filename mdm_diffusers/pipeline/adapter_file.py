@@ -1,0 +1,122 @@
+"""The adapter file: LoRA weights, style tokens and what they were trained on, in one safetensors file."""
+
+import json
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from peft import LoraConfig
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save
+from torch import Tensor
+
+from mdm_diffusers.files import atomic_path
+from mdm_diffusers.model.transformer import MDMTransformer
+
+WEIGHT_NAME = "pytorch_lora_weights.safetensors"
+FORMAT_VERSION = 1
+ARCHITECTURE_FIELDS = ("num_features", "latent_dim", "num_layers", "num_heads", "ff_size", "frames_per_token")
+_PREFIX, _TOKEN_PREFIX = "transformer.", "style_tokens."
+_LORA_KEY, _OWN_KEY = "lora_adapter_metadata", "mdm_diffusers"
+_FACTOR = re.compile(r"(.+)\.lora_([AB])\.weight")
+
+
+@dataclass(frozen=True, eq=False)
+class StyleAdapter:
+    """A LoRA whose update to each layer is B @ A, with no further scale.
+
+    Attributes:
+        factors: For each adapted linear layer, by name, A (rank, inputs) and B (outputs, rank).
+        tokens: Each style's name, and the embedding of its token.
+        base: Name, fingerprint and architecture of the model that it was trained on, as far as they are known.
+    """
+
+    factors: Mapping[str, tuple[Tensor, Tensor]]
+    tokens: Mapping[str, Tensor] = field(default_factory=dict)
+    base: Mapping[str, Any] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        shapes = {(a.ndim, b.ndim, *a.shape[:1], *b.shape[1:]) for a, b in self.factors.values()}
+        if len(shapes) != 1 or shapes != {(2, 2, self.rank, self.rank)}:
+            raise ValueError("its LoRA layers must be linear ones of a single rank")
+        tensors = [*self.tokens.values(), *(factor for pair in self.factors.values() for factor in pair)]
+        if not all(tensor.isfinite().all() for tensor in tensors):
+            raise ValueError("it holds a value that is not finite")
+        if not all(re.fullmatch(r"[\w-]+", style) and style == style.lower() for style in self.tokens):
+            raise ValueError("style names may hold only lower-case letters, digits, _ and -")
+
+    @property
+    def rank(self) -> int:
+        return len(next(iter(self.factors.values()))[0])
+
+    @property
+    def lora_config(self) -> dict[str, Any]:
+        """Arguments for `peft.LoraConfig`."""
+        return {"r": self.rank, "lora_alpha": self.rank, "target_modules": sorted(self.factors)}
+
+    @classmethod
+    def from_peft(
+        cls,
+        state: Mapping[str, Tensor],
+        config: Mapping[str, Any],
+        tokens: Mapping[str, Tensor],
+        base: Mapping[str, Any],
+    ) -> "StyleAdapter":
+        """From PEFT-named tensors and the fields of their `LoraConfig`, whose scale is folded into B."""
+        matches = [_FACTOR.fullmatch(key) for key in state]
+        if not all(matches) or config.get("alpha_pattern"):
+            raise ValueError("it holds more than plain LoRA weights with one alpha")
+        factors = {}
+        for layer in sorted({match[1] for match in matches if match}):
+            if not all(f"{layer}.lora_{factor}.weight" in state for factor in "AB"):
+                raise ValueError(f"half of the weights of {layer} are missing")
+            a, b = (state[f"{layer}.lora_{factor}.weight"].detach().cpu().float().clone() for factor in "AB")
+            divisor = len(a) ** 0.5 if config.get("use_rslora") else len(a)
+            factors[layer] = (a, b * (config.get("lora_alpha", len(a)) / divisor))
+        return cls(factors, {name.strip("<>"): token.detach().cpu().float() for name, token in tokens.items()}, base)
+
+    def same_as(self, other: "StyleAdapter") -> bool:
+        return self is other or save(self._tensors()) == save(other._tensors())
+
+    def _tensors(self) -> dict[str, Tensor]:
+        tensors = {f"{_TOKEN_PREFIX}{style}": token for style, token in self.tokens.items()}
+        for layer, (a, b) in self.factors.items():
+            tensors |= {f"{_PREFIX}{layer}.lora_A.weight": a, f"{_PREFIX}{layer}.lora_B.weight": b}
+        return {key: tensor.contiguous().clone() for key, tensor in tensors.items()}
+
+    def save(self, path: Path) -> None:
+        own = {"format_version": FORMAT_VERSION, "styles": list(self.tokens), "base_model": dict(self.base)}
+        lora = {_PREFIX + key: value for key, value in self.lora_config.items()}
+        header = {"format": "pt", _LORA_KEY: json.dumps(lora), _OWN_KEY: json.dumps(own)}
+        with atomic_path(path) as draft:
+            draft.write_bytes(save(self._tensors(), header))
+
+
+def describe_base(model: MDMTransformer) -> dict[str, Any]:
+    """What an adapter records of the model that it is trained on."""
+    return {name: model.config[name] for name in ("name", "fingerprint", *ARCHITECTURE_FIELDS)}
+
+
+def read_adapter(path: Path) -> tuple[StyleAdapter, LoraConfig]:
+    """An adapter file, and the layers that its header says it adapts. Raises `ValueError` with the cause."""
+    try:
+        with safe_open(path, "pt") as file:
+            header, tensors = file.metadata() or {}, {key: file.get_tensor(key) for key in file.keys()}  # noqa: SIM118
+    except (SafetensorError, OSError):
+        raise ValueError("it is not a whole safetensors file. Copy or download it again") from None
+    if _LORA_KEY not in header:
+        raise ValueError("its header has no LoRA config, so its scale is unknown. Save it with save_lora_weights")
+    try:
+        config = {key.removeprefix(_PREFIX): value for key, value in json.loads(header[_LORA_KEY]).items()}
+        own = json.loads(header.get(_OWN_KEY, '{"format_version": 1, "styles": [], "base_model": {}}'))
+        if own["format_version"] > FORMAT_VERSION:
+            raise ValueError(f"it has format {own['format_version']}. Upgrade mdm-diffusers")
+        tokens = {style: tensors.pop(_TOKEN_PREFIX + style) for style in own["styles"]}
+        state = {key.removeprefix(_PREFIX): tensor for key, tensor in tensors.items()}
+        targets = {key: config.get(key) for key in ("exclude_modules", "layers_to_transform", "layers_pattern")}
+        adapter = StyleAdapter.from_peft(state, config, tokens, dict(own["base_model"]))
+        return adapter, LoraConfig(target_modules=config["target_modules"], **targets)
+    except (KeyError, TypeError, AttributeError, json.JSONDecodeError) as error:
+        raise ValueError(f"part of it is missing or damaged ({error}). Copy or download it again") from None

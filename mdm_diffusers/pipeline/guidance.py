@@ -1,0 +1,75 @@
+"""Guidance: which passes of the transformer make one prediction, and how much each counts."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Literal
+
+import torch
+from torch import Tensor
+
+from mdm_diffusers.motion.features import FEATURE_PARTS, UPPER_BODY
+from mdm_diffusers.pipeline.lora import ActiveStyle
+from mdm_diffusers.pipeline.prompts import check_prompt, with_styles
+
+StyleGuidance = float | Sequence[float] | Literal["paper"]
+
+
+@dataclass(frozen=True)
+class Pass:
+    """One term of the guided prediction.
+
+    Attributes:
+        prompts: One for each motion.
+        weight: What its prediction is multiplied by: one number, or one for each feature.
+        strengths: The styles that are switched on.
+        drop_text: Whether it is unconditional.
+    """
+
+    prompts: list[str]
+    weight: Tensor | float
+    strengths: dict[ActiveStyle, float] = field(default_factory=dict)
+    drop_text: bool = False
+
+
+def plan_passes(
+    prompts: Sequence[str], styles: Sequence[ActiveStyle], guidance_scale: float, style_guidance: StyleGuidance
+) -> list[Pass]:
+    """The passes whose weighted sum is the prediction.
+
+    With u and c the predictions without and with the prompt, and g the guidance scale, the paper takes u + g (c - u),
+    with the adapters on in both. Style guidance takes u and c from the base, which keeps the action, and adds
+    strength * s * (c_styled - c) for each adapter.
+    """
+    if not math.isfinite(guidance_scale):
+        raise ValueError(f"guidance_scale must be a finite number, not {guidance_scale}.")
+    scales = None if style_guidance == "paper" else _feature_scales(style_guidance)
+    for prompt in prompts:
+        check_prompt(prompt, [token for style in styles for token in style.tokens])
+    styles = [style for style in styles if style.strength]
+    tokens = [token for style in styles for token in style.tokens]
+    if len(set(tokens)) < len(tokens):
+        raise ValueError(f"Two active adapters have the same token, among {', '.join(tokens)}. Use one at a time.")
+
+    def worded(used: Sequence[ActiveStyle]) -> list[str]:
+        return [with_styles(prompt, [style.tokens for style in used]) for prompt in prompts]
+
+    shared = {style: style.strength for style in styles} if scales is None else {}
+    styled = [] if scales is None else [Pass(worded([s]), s.strength * scales, {s: 1.0}) for s in styles]
+    text = worded(list(shared))
+    passes = [
+        Pass(text, guidance_scale - sum(each.weight for each in styled), shared),
+        Pass(text, 1 - guidance_scale, shared, drop_text=True),
+        *styled,
+    ]
+    return [each for each in passes if torch.as_tensor(each.weight).any()]
+
+
+def _feature_scales(style_guidance: StyleGuidance) -> Tensor:
+    try:
+        upper, rest = torch.tensor(style_guidance, dtype=torch.float32).expand(2)
+    except (TypeError, ValueError, RuntimeError):
+        upper = rest = torch.tensor(torch.nan)
+    if not (upper + rest).isfinite():
+        raise ValueError(f'style_guidance must be a number, (upper body, the rest) or "paper", not {style_guidance!r}.')
+    return torch.where(FEATURE_PARTS == UPPER_BODY, upper, rest)

@@ -1,0 +1,50 @@
+"""Putting style tokens into prompts, and taking them out."""
+
+import re
+from collections.abc import Collection, Sequence
+
+from mdm_diffusers.pipeline.text import STYLE_TOKEN
+
+_STYLE_PHRASE = re.compile(r"(?: ?,| and)?(?: ?\bin(?: the)?)?(?: ?<[\w-]+>)+(?: style\b)?(?:\.$)?", re.I)
+
+
+def token_of(style: str) -> str:
+    return f"<{style}>"
+
+
+def tokens_in(prompt: str) -> set[str]:
+    return {token.lower() for token in STYLE_TOKEN.findall(prompt)}
+
+
+def check_prompt(prompt: str, known: Collection[str]) -> None:
+    """Refuse a prompt that says nothing, or that has a token that is not `known`."""
+    if not isinstance(prompt, str) or not re.search(r"\w", keep_tokens(prompt, ())):
+        raise ValueError('The prompt is empty. Describe a motion, as in "a person walks forward".')
+    if unknown := sorted(tokens_in(prompt) - set(known)):
+        listing = f"Known tokens: {', '.join(known)}." if known else "No style is active; load its adapter first."
+        raise ValueError(f"No active adapter has the token {unknown[0]}. {listing}")
+
+
+def keep_tokens(prompt: str, tokens: Collection[str]) -> str:
+    """The prompt without any other style token, nor the words around it, as in " in <old> style"."""
+
+    def rewrite(phrase: re.Match[str]) -> str:
+        kept = STYLE_TOKEN.sub(lambda token: token[0] if token[0].lower() in tokens else "", phrase[0])
+        return kept if tokens_in(kept) else ""
+
+    return _STYLE_PHRASE.sub(rewrite, " ".join(prompt.split()))
+
+
+def with_styles(prompt: str, adapters: Sequence[Collection[str]]) -> str:
+    """The prompt with a token of each adapter, given as their tokens, and with no others."""
+    prompt = keep_tokens(prompt, {token for tokens in adapters for token in tokens})
+    missing = []
+    for tokens in adapters:
+        if tokens_in(prompt).isdisjoint(tokens):
+            if len(tokens) > 1:
+                raise ValueError(f"The adapter has several styles. Put one in the prompt: {', '.join(tokens)}.")
+            missing += tokens
+    if not missing:
+        return prompt
+    ending = " and ".join(f"in {token} style" for token in missing)
+    return f"{prompt.rstrip('. ')}{' and' if tokens_in(prompt) else ''} {ending}."

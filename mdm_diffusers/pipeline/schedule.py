@@ -1,0 +1,34 @@
+"""The noise schedule."""
+
+import copy
+
+import torch
+from diffusers import DDPMScheduler, SchedulerMixin
+from torch import Tensor
+
+
+def cosine_scheduler(num_train_timesteps: int) -> DDPMScheduler:
+    """MDM's own scheduler."""
+    return DDPMScheduler(
+        num_train_timesteps=num_train_timesteps,
+        beta_schedule="squaredcos_cap_v2",
+        prediction_type="sample",
+        clip_sample=False,
+        timestep_spacing="trailing",
+    )
+
+
+def start_schedule(template: SchedulerMixin, steps: int | None, device: torch.device) -> tuple[SchedulerMixin, Tensor]:
+    """A copy of a scheduler that is set for one run of `steps` steps, by default all of them, and its timesteps."""
+    config = template.config
+    if config.get("prediction_type") != "sample" or config.get("clip_sample") or config.get("thresholding"):
+        raise ValueError(
+            "The scheduler must predict the sample, unclipped. Make it with from_config(pipe.scheduler.config)."
+        )
+    steps = config.num_train_timesteps if steps is None else steps
+    if not isinstance(steps, int) or not 1 <= steps <= config.num_train_timesteps:
+        raise ValueError(f"The number of steps must be from 1 to {config.num_train_timesteps}, not {steps}.")
+    scheduler = copy.deepcopy(template)
+    scheduler.set_timesteps(steps, device=device)
+    # For some step counts, rounding makes "trailing" spacing end with an extra timestep of -1.
+    return scheduler, scheduler.timesteps[scheduler.timesteps >= 0]
