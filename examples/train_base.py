@@ -2,8 +2,10 @@
 
 import tyro
 
+from mdm_diffusers.cli.main import plain_errors
 from mdm_diffusers.training.base import train_base
 from mdm_diffusers.training.config import BaseTrainingConfig
 
 if __name__ == "__main__":
-    train_base(tyro.cli(BaseTrainingConfig))
+    with plain_errors():
+        train_base(tyro.cli(BaseTrainingConfig))

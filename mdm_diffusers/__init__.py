@@ -18,6 +18,8 @@ __all__ = list(_MODULES)
 
 
 def __getattr__(name: str) -> Any:
+    if name == "ModelMixin":  # diffusers looks for it in a component's library, to learn how to load the component
+        return import_module("diffusers").ModelMixin
     if name not in _MODULES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)

@@ -19,11 +19,23 @@ def _load_bvh(path: Path) -> Motion:
     return to_motion(read_bvh(path))
 
 
-def _load_npy(path: Path) -> Motion:
+def _read_array(path: Path) -> torch.Tensor:
     try:
-        array = torch.from_numpy(np.array(np.lib.format.open_memmap(path, mode="r"), dtype=np.float32))
+        return torch.from_numpy(np.array(np.lib.format.open_memmap(path, mode="r"), dtype=np.float32))
     except (ValueError, TypeError):
         raise ValueError("it is not a whole .npy array of numbers. Save it again with numpy.save") from None
+
+
+def stored_features(path: Path) -> torch.Tensor | None:
+    """The features (frames, 263) of a file that holds them as such, exactly."""
+    array = _read_array(path) if path.suffix.lower() == ".npy" else None
+    return array if array is not None and array.shape[1:] == (NUM_FEATURES,) else None
+
+
+def _load_npy(path: Path) -> Motion:
+    array = _read_array(path)
+    if not array.isfinite().all():
+        raise ValueError("it holds a value that is not finite. Repair or cut those frames")
     if array.shape[1:] == (NUM_FEATURES,):
         return Motion(features_to_joints(array))
     if array.shape[1:] == (NUM_JOINTS, 3):

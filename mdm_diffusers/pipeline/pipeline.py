@@ -83,7 +83,7 @@ class StylizedMotionPipeline(DiffusionPipeline, StyleLoaderMixin):
 
     @classmethod
     def from_pretrained(cls, pretrained_model_name_or_path: PathLike, **options: Any) -> "StylizedMotionPipeline":
-        """Load a folder, a bundled model such as `mdm-cmu`, or a Hub id. The options are diffusers', and `subfolder`."""
+        """Load a folder, a bundled model such as `mdm-cmu`, or a Hub id. Takes diffusers' options and `subfolder`."""
         hub_options = {name: options.pop(name) for name in HUB_OPTIONS if name in options}
         subfolder = Path(options.pop("subfolder", None) or "")
         patterns = [(subfolder / pattern).as_posix() for pattern in ("*.json", "*.txt", "*.safetensors")]

@@ -3,58 +3,63 @@
 import random
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import replace
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from mdm_diffusers.motion import features as ft
-from mdm_diffusers.motion.motion import Motion
-from mdm_diffusers.training.batches import Example, training_features
-from mdm_diffusers.training.clips import Take
+from mdm_diffusers.training.batches import Example, with_total_frequency
+from mdm_diffusers.training.clips import Take, is_validation, mirror_features, read_takes
+from mdm_diffusers.training.config import BaseTrainingConfig
 from mdm_diffusers.training.geometric_captions import captions_for, label_windows, looped_gaits
 from mdm_diffusers.training.wording import mirror_caption
 
 
-def captioned_examples(takes: Sequence[Take]) -> list[Example]:
-    """Every span of the takes with its written captions, and its mirror image."""
+def base_examples(config: BaseTrainingConfig) -> tuple[list[Example], list[Example]]:
+    """The examples with written captions, and those captioned by rule."""
+    takes = [take for folder in config.data for take in read_takes(folder, lenient=True)]
+    if config.recipe == "paper":  # HumanML3D comes with its mirror images and its own validation split
+        written = [each for each in captioned_examples(takes, mirror=False) if 40 <= len(each.features) < 200]
+    else:
+        takes = [take for take in takes if not is_validation(take)]
+        written = captioned_examples(takes, mirror=True)
+    if not written:
+        raise ValueError("A base model needs captioned clips of 2 to 10 s. Give each a text in metadata.csv.")
+    share = config.geometric_share
+    return written, geometric_examples(takes, len(written) * share / (1 - share)) if share else []
+
+
+def captioned_examples(takes: Sequence[Take], mirror: bool) -> list[Example]:
+    """Every span of the takes that has written captions, and if asked its mirror image."""
     examples = []
     for take in takes:
-        plain, mirrored = training_features(take.motion), training_features(take.motion.mirrored())
-        for span in take.spans:
-            examples.append(Example(plain[span.start : span.stop], span.captions))
-            examples.append(Example(mirrored[span.start : span.stop], tuple(map(mirror_caption, span.captions))))
+        mirrored = mirror_features(take.features) if mirror else None
+        for span in (span for span in take.spans if span.captions):
+            examples.append(Example(take.features[span.start : span.stop], span.captions))
+            if mirrored is not None:
+                examples.append(Example(mirrored[span.start : span.stop], tuple(map(mirror_caption, span.captions))))
     return examples
 
 
 def geometric_examples(takes: Sequence[Take], total_frequency: float) -> list[Example]:
     """Windows of the takes captioned by rule, and their mirror images, with the actions nearly balanced."""
     rng = random.Random(0)
-    by_action = defaultdict(list)
+    by_action: dict[str, list[Example]] = defaultdict(list)
     for take in takes:
-        plain = training_features(take.motion)
-        sources = [(plain, training_features(take.motion.mirrored()), False)]
-        for gait in looped_gaits(plain, rng):
-            sources.append((gait, training_features(Motion(ft.features_to_joints(gait)).mirrored()), True))
-        for features, mirrored, looped in sources:
+        for features in (take.features, *looped_gaits(take.features, rng)):
+            mirrored = mirror_features(features)
             for start, stop, action in label_windows(features, rng):
-                if not looped or (start == 0 and stop >= 80):
-                    # Short windows are many, and prompts mostly ask for long motions.
+                if features is take.features or (start == 0 and stop >= 80):
+                    # Drawn by length: short windows are many, and prompts mostly ask for long motions.
                     by_action[action.replace("right", "left")] += [
                         Example(features[start:stop], captions_for(action), stop - start),
                         Example(mirrored[start:stop], captions_for(action, mirrored=True), stop - start),
                     ]
     examples = []
     for action, group in by_action.items():
-        share = min(len(group), 200) ** 0.5 * (1.5 if action.endswith("left") else 1)
-        examples += _scaled(group, share)
-    return _scaled(examples, total_frequency)
-
-
-def _scaled(examples: list[Example], total: float) -> list[Example]:
-    before = sum(example.frequency for example in examples)
-    return [replace(example, frequency=example.frequency * total / before) for example in examples]
+        examples += with_total_frequency(group, min(len(group), 200) ** 0.5 * (1.5 if action.endswith("left") else 1))
+    return with_total_frequency(examples, total_frequency)
 
 
 def draw_known_parts(lengths: Tensor, share: float, rng: np.random.Generator) -> Tensor:

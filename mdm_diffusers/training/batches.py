@@ -4,15 +4,13 @@ A batch depends only on the seed and the step, so a resumed run, or one on sever
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from mdm_diffusers.model.transformer import MDMTransformer
-from mdm_diffusers.motion.features import joints_to_features
-from mdm_diffusers.motion.motion import Motion
 from mdm_diffusers.pipeline.text import pad
 
 TEXT_DROPOUT = 0.1
@@ -59,11 +57,15 @@ class Batch:
         return Batch(**{name: value[items].to(device) for name, value in values.items() if value is not None})
 
 
-def training_features(motion: Motion) -> Tensor:
-    """Features for each frame of a take, to be cut anywhere."""
-    features = joints_to_features(motion.joints, keep_floor=True)
-    # The first frame's facing is not smoothed, which shows as a sudden turn; the last has no features.
-    return features[torch.arange(len(motion.joints)).clamp(1, len(features) - 1)]
+def with_total_frequency(examples: Sequence[Example], total: float) -> list[Example]:
+    """The examples with their frequencies scaled to add up to `total`."""
+    before = sum(example.frequency for example in examples)
+    return [replace(example, frequency=example.frequency * total / before) for example in examples]
+
+
+def paper_length(example: Example, rng: np.random.Generator) -> int:
+    """The official crop: a multiple of 4 frames, and 4 fewer one time in three."""
+    return 4 * (len(example.features) // 4 - (rng.random() < 1 / 3))
 
 
 def choose(examples: Sequence[Example], count: int, rng: np.random.Generator) -> list[Example]:

@@ -1,52 +1,100 @@
-"""Folders of clips: motion files with an optional `metadata.csv`, as in Hugging Face's folder data sets."""
+"""Reading a folder of clips into features and captions."""
 
-import csv
 import hashlib
 from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path
 
+import torch
+from torch import Tensor
 from tqdm.auto import tqdm
 
-from mdm_diffusers.formats.load import load_motion
+from mdm_diffusers.formats.load import LOADERS, load_motion, stored_features
+from mdm_diffusers.motion.features import features_to_joints, joints_to_features
 from mdm_diffusers.motion.motion import FPS, Motion
+from mdm_diffusers.training.layouts import Entry, list_entries
 
 MIN_FRAMES = 12
 
 
 @dataclass(frozen=True)
 class Span:
-    """A stretch of a take, in frames at 20 fps, and what happens in it."""
+    """Frames of a take, and their captions if it has any. `is_cut` says that the data set chose where it lies."""
 
     start: int
     stop: int
     captions: tuple[str, ...]
+    is_cut: bool
 
 
 @dataclass(frozen=True)
 class Take:
-    """One motion file and the stretches of it to learn from."""
+    """One motion file's features (frames, 263), and the stretches of them to learn from."""
 
     path: Path
-    motion: Motion
+    features: Tensor
     spans: tuple[Span, ...]
 
 
-def is_validation(file_name: str) -> bool:
+def is_validation(take: Take) -> bool:
     """Whether a take is in the twentieth of `train` that base models and judges leave out, for tuning."""
-    return hashlib.sha256(file_name.encode()).digest()[0] % 20 == 0
+    return hashlib.sha256(take.path.name.encode()).digest()[0] % 20 == 0
 
 
-def read_takes(folder: Path, split: str = "train") -> list[Take]:
-    rows = defaultdict(lambda: defaultdict(list))
-    with (folder / "metadata.csv").open(encoding="utf-8-sig", newline="") as file:
-        for row in csv.DictReader(file):
-            if row.get("split", "train") == split:
-                rows[row["file_name"]][row.get("start") or 0, row.get("end") or 1e9].append(row["text"])
+def take_features(motion: Motion) -> Tensor:
+    """Features for each frame of a take, to be cut anywhere."""
+    features = joints_to_features(motion.joints, keep_floor=True)
+    # The first frame's facing is not smoothed, which shows as a sudden turn; the last has no features.
+    return features[torch.arange(len(motion.joints)).clamp(1, len(features) - 1)]
+
+
+def mirror_features(features: Tensor) -> Tensor:
+    return take_features(Motion(features_to_joints(features)).mirrored())
+
+
+def read_takes(folder: Path, split: str = "train", style: str | None = None, lenient: bool = False) -> list[Take]:
+    """Every take of a folder, in any layout of `layouts`. One `ValueError` lists all that is wrong with them.
+
+    Args:
+        style: Which one to read from a data set of many.
+        lenient: Leave out stretches that are too short instead of refusing them; large data sets have a few.
+    """
+    problems: list[str] = []
+    by_file = defaultdict(list)
+    for entry in list_entries(folder, split, style, problems):
+        by_file[entry.path].append(entry)
     takes = []
-    for name, spans in tqdm(rows.items(), "Reading clips", disable=None):
-        motion = load_motion(folder / name)
-        n = len(motion.joints)
-        made = [Span(round(float(a) * FPS), min(n, round(float(b) * FPS)), tuple(t)) for (a, b), t in spans.items()]
-        takes.append(Take(folder / name, motion, tuple(s for s in made if s.stop - s.start >= MIN_FRAMES)))
+    for path, entries in tqdm(by_file.items(), "Reading clips", disable=None, delay=1):
+        try:
+            takes.append(_read_take(path, entries, lenient))
+        except (ValueError, FileNotFoundError) as error:
+            problems.append(str(error))
+    if problems:
+        raise ValueError("\n".join([f"{len(problems)} problem(s) with the clips in {folder}:", *problems]))
+    if not (takes := [take for take in takes if take.spans]):
+        raise ValueError(f"{folder} holds no {split} clips. Put {' or '.join(LOADERS)} files in it.")
     return takes
+
+
+def _read_take(path: Path, entries: list[Entry], lenient: bool) -> Take:
+    motion = load_motion(path)
+    frames = len(motion.joints)
+    captions: dict[tuple[float | None, float | None], list[str]] = defaultdict(list)
+    for entry in entries:
+        captions[entry.start, entry.end] += [entry.caption] if entry.caption else []
+    spans = []
+    for (start, end), texts in captions.items():
+        first, stop = round((start or 0) * FPS), frames if end is None else min(frames, round(end * FPS))
+        is_cut = (start, end) != (None, None)
+        if stop - first >= MIN_FRAMES:
+            spans.append(Span(first, stop, tuple(texts), is_cut))
+        elif not lenient:
+            stretch = (
+                f"its stretch from {start or 0:g} s to {end if end is not None else 'the end'}" if is_cut else "it"
+            )
+            raise ValueError(
+                f"{path} lasts {frames / FPS:g} s, and {stretch} is under {MIN_FRAMES / FPS} s. "
+                "Use a longer one; start and end are in seconds."
+            )
+    features = stored_features(path) if spans else torch.empty(0)
+    return Take(path, take_features(motion) if features is None else features, tuple(spans))

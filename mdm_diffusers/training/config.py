@@ -1,60 +1,200 @@
 """Options for training. The commands are generated from these classes, so this module does not import torch."""
 
-from dataclasses import dataclass
+import hashlib
+import math
+import os
+import re
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, fields
 from pathlib import Path
+from typing import Any, ClassVar, Literal
+
+from tyro.conf import Suppress
+
+from mdm_diffusers.bundled import DEFAULT_MODEL
+
+CHECKPOINT_NAME = "checkpoint.pt"
+# Stands for "as the recipe says" until `__post_init__` fills the value in.
+_FROM_RECIPE: Any = None
 
 
 @dataclass(kw_only=True)
 class LoopConfig:
-    """What every training run needs."""
+    """What every training run needs. Options left unset take the recipe's value."""
 
+    RECIPES: ClassVar[dict[str, dict[str, Any]]]
+    RESULTS: ClassVar[tuple[str, ...]]  # the files that a run writes; the first is written last
+
+    data: tuple[Path, ...]
+    """Folders of clips."""
     output: Path
-    """Folder for the result, and for checkpoints until the run ends."""
-    steps: int
-    batch_size: int
-    learning_rate: float
+    """Folder for the result, and for the checkpoint until the run ends."""
+    recipe: Literal["fast", "paper"] = "fast"
+    """Where unset options come from: settings for a laptop, or the paper's."""
+    steps: int = _FROM_RECIPE
+    """Optimiser steps."""
+    batch_size: int = _FROM_RECIPE
+    """Motions in a step, over all processes."""
+    learning_rate: float = _FROM_RECIPE
+    """The peak learning rate."""
     seed: int = 0
     """Seed for the starting weights and for every batch."""
-    checkpoint_every: int = 100
+    checkpoint_every: int = 50
     """Steps between checkpoints. The same command resumes from the last one."""
     gradient_accumulation: int = 1
     """Split each batch into this many passes, to save memory."""
     bfloat16: bool = True
-    """Compute in bfloat16 where the hardware has it."""
+    """Compute in bfloat16 where the hardware has it, unless accelerate is given a mixed precision."""
+    report_to: tuple[str, ...] = ()
+    """accelerate's trackers to log the loss to, such as tensorboard or wandb."""
     overwrite: bool = False
     """Replace a finished result in the output folder."""
 
     def __post_init__(self) -> None:
-        self.output = Path(self.output)
-        self._require_positive("steps", "batch_size", "learning_rate", "checkpoint_every", "gradient_accumulation")
+        self.data, self.output = tuple(map(Path, _several(self.data))), Path(self.output)
+        self.report_to = _several(self.report_to)
+        if self.recipe not in self.RECIPES:
+            raise ValueError(f"recipe must be one of {', '.join(self.RECIPES)}, not {self.recipe!r}.")
+        for name, value in self.RECIPES[self.recipe].items():
+            if getattr(self, name) is None:
+                setattr(self, name, value)
+        self._require(1, math.inf, "steps", "batch_size", "checkpoint_every", "gradient_accumulation")
+        self._require(0, math.inf, "learning_rate", "seed")
 
-    def _require_positive(self, *names: str) -> None:
+    def _require(self, low: float, high: float, *names: str) -> None:
         for name in names:
-            if not getattr(self, name) > 0:
-                raise ValueError(f"{name} must be above 0, not {getattr(self, name)}.")
+            if not (low <= (value := getattr(self, name)) <= high and math.isfinite(value)):
+                bounds = f"at least {low}" if high == math.inf else f"from {low} to {high}"
+                raise ValueError(f"{name} must be {bounds}, not {value}.")
+
+    def check_paths(self) -> None:
+        """Fail before any long work if the clips are missing, or if the run would replace something unasked."""
+        if not self.data:
+            raise ValueError("Name a folder of clips as the data.")
+        for folder in self.data:
+            if not folder.exists():
+                raise FileNotFoundError(f"There is no folder {folder}.")
+        existing = next(path for path in (self.output, *self.output.absolute().parents) if path.exists())
+        if not existing.is_dir() or not os.access(existing, os.W_OK):
+            raise ValueError(f"Cannot write to {self.output}. Choose another output folder.")
+        protected = self.RESULTS[:1] if (self.output / CHECKPOINT_NAME).exists() else self.RESULTS
+        if not self.overwrite and (found := [name for name in protected if (self.output / name).exists()]):
+            raise ValueError(f"{self.output / found[0]} exists. Choose another output, or pass --overwrite.")
+
+    def digest(self) -> str:
+        """Identifies the settings that decide the trained weights."""
+        free = {"data", "output", "model", "prior", "checkpoint_every", "gradient_accumulation", "report_to"}
+        free |= {"overwrite", "preview", "license", "push_to_hub", "hub_model_id", "public", "lora_config", "loss"}
+        settings = {field.name: getattr(self, field.name) for field in fields(self) if field.name not in free}
+        return hashlib.sha256(repr(sorted(settings.items())).encode()).hexdigest()
+
+
+def _several(value: Any) -> tuple[Any, ...]:
+    return tuple(value) if isinstance(value, Iterable) and not isinstance(value, str) else (value,)
 
 
 @dataclass(kw_only=True)
 class BaseTrainingConfig(LoopConfig):
-    """Train a text-to-motion model from nothing."""
+    """Train a text-to-motion model on captioned clips: folders with a metadata.csv, or HumanML3D."""
 
-    data: tuple[Path, ...]
-    """Folders of clips, each with a metadata.csv. Only the train split is used, less the validation takes."""
-    steps: int = 6400
-    """Optimiser steps."""
-    batch_size: int = 64
-    """Motions in a step, over all processes."""
-    learning_rate: float = 2e-3
-    """Muon's peak rate. AdamW, on the parameters outside the layers' matrices, takes half of it."""
-    latent_dim: int = 320
-    """Width of the transformer: a multiple of 64."""
-    num_layers: int = 6
+    RECIPES: ClassVar = {
+        "fast": {
+            "steps": 6400, "batch_size": 64, "learning_rate": 2e-3, "latent_dim": 320, "num_layers": 6, "num_heads": 5,
+            "ff_size": 896, "geometric_share": 0.25, "known_share": 0.3,
+        },
+        "paper": {
+            "steps": 500_000, "batch_size": 64, "learning_rate": 1e-4, "latent_dim": 512, "num_layers": 8,
+            "num_heads": 4, "ff_size": 1024, "geometric_share": 0.0, "known_share": 0.0,
+        },
+    }  # fmt: skip
+    RESULTS: ClassVar = ("model_index.json", "transformer", "scheduler")
+
+    latent_dim: int = _FROM_RECIPE
+    """Width of the transformer."""
+    num_layers: int = _FROM_RECIPE
     """Decoder layers."""
-    ff_size: int = 896
+    num_heads: int = _FROM_RECIPE
+    """Attention heads."""
+    ff_size: int = _FROM_RECIPE
     """Width of the feed-forward blocks."""
-    geometric_share: float = 0.25
+    geometric_share: float = _FROM_RECIPE
     """Share of the samples that are windows captioned by rule."""
-    known_share: float = 0.3
+    known_share: float = _FROM_RECIPE
     """Share of the samples in which some parts are given, as in editing."""
     text_encoder: str = "distilbert/distilbert-base-uncased"
     """Hub id or folder of the frozen DistilBERT."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._require(1, math.inf, "latent_dim", "num_layers", "num_heads", "ff_size")
+        self._require(0, 0.9, "geometric_share", "known_share")
+        if self.latent_dim % (2 * self.num_heads):
+            raise ValueError(f"latent_dim must be a multiple of twice num_heads ({self.num_heads}).")
+
+
+@dataclass(kw_only=True)
+class StyleTrainingConfig(LoopConfig):
+    """Learn a style from a few clips. Options left unset take the recipe's value."""
+
+    RECIPES: ClassVar = {
+        "fast": {"steps": 200, "batch_size": 8, "learning_rate": 2e-3, "prior_weight": 0.25, "crop_frames": 80},
+        "paper": {
+            "steps": 4000, "batch_size": 200, "learning_rate": 1e-5, "prior_weight": 1.0, "crop_frames": 196,
+            "train_timesteps": 1000,
+        },
+    }  # fmt: skip
+    RESULTS: ClassVar = ("pytorch_lora_weights.safetensors", "README.md", "preview.gif")
+
+    name: tuple[str, ...]
+    """The style's name, which becomes its token. Several names, with a folder each, make one adapter of them all."""
+    model: str = DEFAULT_MODEL
+    """The base model: a bundled name, a folder or a Hub id."""
+    mirror: bool = False
+    """Also learn from mirror images. Off by default, because a limp has a side."""
+    crop_frames: int = _FROM_RECIPE
+    """Length of the windows cut from the clips, at 20 fps."""
+    rank: int = 5
+    """The LoRA's rank."""
+    adapt_q: bool = True
+    """Adapt the query projections, beside keys and values."""
+    adapt_output: bool = False
+    """Adapt the attention's output projections, as the paper's code does."""
+    adapt_feed_forward: bool = False
+    """Adapt the feed-forward blocks."""
+    train_timesteps: int = _FROM_RECIPE
+    """Length of the noise schedule in training. The fast recipe takes the base model's."""
+    prior_weight: float = _FROM_RECIPE
+    """The paper's lambda: weight of the loss on unstyled motion, which keeps other actions possible. 0 turns it off."""
+    prior: Path | None = None
+    """A folder of real unstyled motion for that loss. By default the base model generates some, once."""
+    prior_mix: float = 0.0
+    """With a real prior, the share of generated motion to mix into it."""
+    preview: bool = True
+    """Write preview.gif: reference, unstyled and styled motion side by side."""
+    license: str = "other"
+    """The licence in the card, as a Hub identifier such as cc-by-4.0."""
+    push_to_hub: bool = False
+    """Publish the adapter, card and preview when training ends."""
+    hub_model_id: str | None = None
+    """The repo to publish to. By default, the style's name under your account."""
+    public: bool = False
+    """Make a new repo public."""
+    lora_config: Suppress[Any] = None
+    """A `peft.LoraConfig`, in place of `rank` and the `adapt_` options."""
+    loss: Suppress[Callable[..., Any] | None] = None
+    """A function like `denoising_loss`, in its place."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.name = tuple(name.lower() for name in _several(self.name))
+        self.model, self.prior = str(self.model), None if self.prior is None else Path(self.prior)
+        if not self.name or not all(re.fullmatch(r"[\w-]{1,64}", name) for name in self.name):
+            raise ValueError(f"A style's name takes up to 64 letters, digits, _ and -; not {', '.join(self.name)!r}.")
+        if len(set(self.name)) < len(self.name) or len(self.data) not in (1, len(self.name)):
+            raise ValueError("Give each style a name of its own, and one data folder for each or for all.")
+        self._require(1, 512, "rank")
+        self._require(12, math.inf, "crop_frames")
+        self._require(0, math.inf, "prior_weight")
+        self._require(0, 1, "prior_mix")
+        if self.train_timesteps is not None:
+            self._require(1, 10_000, "train_timesteps")

@@ -1,7 +1,10 @@
 """The one training loop, on accelerate, with checkpoints that resume exactly."""
 
-from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, nullcontext
+import hashlib
+import io
+import shutil
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,11 +13,10 @@ from accelerate import Accelerator
 from torch import Tensor, nn
 from tqdm.auto import tqdm
 
-from mdm_diffusers.files import atomic_path
-from mdm_diffusers.training.batches import Batch
-from mdm_diffusers.training.config import LoopConfig
+from mdm_diffusers.files import SCRATCH_PREFIX, atomic_path
+from mdm_diffusers.training.batches import Batch, Example
+from mdm_diffusers.training.config import CHECKPOINT_NAME, LoopConfig
 
-CHECKPOINT_NAME = "checkpoint.pt"
 CHECKPOINT_VERSION = 1
 
 
@@ -50,12 +52,35 @@ def fast_precision(device: torch.device, wanted: bool) -> AbstractContextManager
     return torch.autocast(device.type, torch.bfloat16) if wanted and native else nullcontext()
 
 
+def digest_examples(examples: Sequence[Example]) -> str:
+    """Identifies a data set, for `Job.identity`. The rounding lets a run resume on another machine."""
+    facts = [(len(each.features), round(each.features[:, 3].mean().item(), 2), each.captions[:3]) for each in examples]
+    return hashlib.sha256(repr(facts).encode()).hexdigest()
+
+
+@contextmanager
+def training_run(config: LoopConfig) -> Iterator[Accelerator]:
+    """Check the paths and start accelerate. When the block has saved its result, the checkpoint is removed."""
+    config.check_paths()
+    accelerator = Accelerator(log_with=list(config.report_to), project_dir=config.output / "logs")
+    if len(accelerator.log_with) < len(config.report_to):
+        raise ValueError(f"A tracker among {', '.join(config.report_to)} is not installed. Install it with pip.")
+    accelerator.wait_for_everyone()
+    yield accelerator
+    if accelerator.is_main_process:
+        (config.output / CHECKPOINT_NAME).unlink()
+        for leftover in config.output.glob(f"{SCRATCH_PREFIX}*"):  # of a run that was killed while it wrote
+            shutil.rmtree(leftover)
+    accelerator.wait_for_everyone()
+
+
 def run(job: Job, config: LoopConfig, accelerator: Accelerator) -> None:
     """Train `job.model` in place, from the checkpoint in the output folder if there is one."""
     peaks = [[group["lr"] for group in optimizer.param_groups] for optimizer in job.optimizers]
     model, *optimizers = accelerator.prepare(job.model.train(), *job.optimizers)
     checkpoint = config.output / CHECKPOINT_NAME
     first = _resume(job, checkpoint) if checkpoint.exists() else 0
+    accelerator.init_trackers("mdm-diffusers")
     hidden = None if accelerator.is_main_process else True
     progress = tqdm(range(first, config.steps), "Training", config.steps, initial=first, disable=hidden)
     for step in progress:
@@ -73,10 +98,11 @@ def run(job: Job, config: LoopConfig, accelerator: Accelerator) -> None:
             optimizer.zero_grad()
         progress.set_postfix(loss=f"{loss:.3f}", refresh=False)
         accelerator.log({"loss": loss.item()}, step=step)
-        if (step + 1) % config.checkpoint_every == 0 and accelerator.is_main_process:
+        if accelerator.is_main_process and ((step + 1) % config.checkpoint_every == 0 or step + 1 == config.steps):
             _save(job, checkpoint, step + 1)
     accelerator.unwrap_model(model, keep_fp32_wrapper=False).eval()
-    accelerator.wait_for_everyone()
+    for tracker in accelerator.trackers:
+        tracker.finish()
 
 
 def _backward(job: Job, model: nn.Module, batch: Batch, config: LoopConfig, accelerator: Accelerator) -> Tensor:
@@ -104,8 +130,10 @@ def _save(job: Job, path: Path, step: int) -> None:
         "weights": {name: weight.data for name, weight in job.model.named_parameters() if weight.requires_grad},
         "optimizers": [optimizer.state_dict() for optimizer in job.optimizers],
     }
-    with atomic_path(path) as draft, draft.open("wb") as file:
-        torch.save(state, file)
+    buffer = io.BytesIO()  # torch would report a full disk as an internal error
+    torch.save(state, buffer)
+    with atomic_path(path) as draft:
+        draft.write_bytes(buffer.getbuffer())
 
 
 def _resume(job: Job, path: Path) -> int:

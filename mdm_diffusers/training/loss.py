@@ -21,12 +21,12 @@ def denoising_loss(
     """
     noisy = scheduler.add_noise(batch.sample, batch.noise, batch.timesteps)
     given = None if batch.known is None else batch.sample.where(batch.known[..., FEATURE_PARTS], torch.nan)
-    prediction = model(
-        noisy, batch.timesteps, batch.text, batch.text_mask, batch.lengths, batch.drop_text, batch.known, given
-    )
+    config, t = getattr(model, "module", model).config, batch.timesteps
+    if config.cosine_steps:  # such a model reads the noise level from the timestep; the paper's never rescales it
+        t = (t + 1) * config.cosine_steps / scheduler.config.num_train_timesteps - 1
+    prediction = model(noisy, t, batch.text, batch.text_mask, batch.lengths, batch.drop_text, batch.known, given)
     error = (prediction - batch.sample).square()
     if feature_weights is not None:
         error = error * feature_weights.to(error)
     valid = torch.arange(error.shape[1], device=error.device) < batch.lengths[:, None]
-    scale = getattr(model, "module", model).config.signal_scale
-    return (error.mean(dim=-1) * valid).sum(dim=1) / batch.lengths / scale**2
+    return (error.mean(dim=-1) * valid).sum(dim=1) / batch.lengths / config.signal_scale**2

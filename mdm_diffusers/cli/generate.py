@@ -1,0 +1,76 @@
+"""`mdm generate`."""
+
+import math
+import re
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import tyro
+
+from mdm_diffusers.bundled import DEFAULT_MODEL, locate
+from mdm_diffusers.formats.targets import check_output
+
+
+def generate(
+    prompt: str,
+    /,
+    output: Annotated[Path, tyro.conf.arg(aliases=["-o"])],
+    style: tyro.conf.UseAppendAction[tuple[str, ...]] = (),
+    seconds: float = 6,
+    seed: int | None = None,
+    model: str = DEFAULT_MODEL,
+    fps: float | None = None,
+    in_place: bool = False,
+    steps: int | None = None,
+    guidance: float | None = None,
+) -> None:
+    """Turn a sentence into a motion file.
+
+    Args:
+        prompt: What the person does, as in "a person dances".
+        output: The file to write: .glb, .bvh, .html, .mp4, .gif or .npy.
+        style: A bundled style, a folder or a Hub id, with an optional strength as in drunk:0.5. Repeat it to mix.
+        seconds: The motion's length.
+        seed: Repeats a motion. By default one is drawn, and printed.
+        model: The base model: a bundled name, a folder or a Hub id.
+        fps: The file's frame rate; 20 by default.
+        in_place: Remove the travel over the floor.
+        steps: Denoising steps; by default the model's own number.
+        guidance: How strongly the prompt is followed; by default the model's own scale.
+    """
+    if not prompt.strip():
+        raise ValueError('The prompt is empty. Describe a motion, as in "a person walks forward".')
+    if not 0 < seconds < math.inf or not 0 <= (seed or 0) < 2**63:
+        raise ValueError("--seconds must be above 0, and --seed from 0 to 2^63.")
+    check_output(output, fps)
+    strengths = dict(map(_style_and_strength, style))
+    for source in strengths:
+        locate(source, "adapters")
+    locate(model, "pipelines")
+
+    import torch
+    from accelerate import PartialState
+    from diffusers.utils import logging
+
+    from mdm_diffusers.formats.export import export_motion
+    from mdm_diffusers.motion.motion import FPS
+    from mdm_diffusers.pipeline.pipeline import StylizedMotionPipeline
+
+    logging.disable_progress_bar()
+    pipe = StylizedMotionPipeline.from_pretrained(model).to(PartialState().device)
+    pipe.set_progress_bar_config(disable=None, delay=1)
+    weights = {}
+    for source, strength in strengths.items():
+        pipe.load_lora_weights(source)
+        weights[pipe.get_active_adapters()[0]] = strength
+    pipe.set_adapters(list(weights), list(weights.values()))
+    seed = torch.seed() % 10**6 if seed is None else seed
+    generator = torch.Generator().manual_seed(seed)
+    motion = pipe(prompt, round(seconds * FPS), steps, guidance, generator=generator).motions[0]
+    print(f"Wrote {export_motion(motion, output, fps=fps, in_place=in_place)} (seed {seed})", file=sys.stderr)
+
+
+def _style_and_strength(text: str) -> tuple[str, float]:
+    match = re.fullmatch(r"(.+):(-?\d*[.,]?\d+)", text)
+    return (match[1], float(match[2].replace(",", "."))) if match else (text, 1.0)

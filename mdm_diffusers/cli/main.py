@@ -1,0 +1,44 @@
+"""The `mdm` command: its subcommands, and errors as a line on stderr."""
+
+import sys
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Annotated, Any
+
+import tyro
+
+from mdm_diffusers.cli.generate import generate
+from mdm_diffusers.cli.styles import styles
+from mdm_diffusers.training.config import StyleTrainingConfig
+
+
+def train(config: Annotated[StyleTrainingConfig, tyro.conf.arg(name="")]) -> None:
+    """Learn a style from a folder of clips."""
+    config.check_paths()
+    from mdm_diffusers.training.style import train_style
+
+    train_style(config)
+
+
+COMMANDS: dict[str, Callable[..., Any]] = {"generate": generate, "styles": styles, "train": train}
+
+
+@contextmanager
+def plain_errors() -> Iterator[None]:
+    """Turn bad input into a message and a non-zero exit, and warnings into one line, with no traceback."""
+    with warnings.catch_warnings():
+        warnings.showwarning = lambda message, *_, **__: print(f"Warning: {message}", file=sys.stderr)
+        try:
+            yield
+        except (ValueError, OSError) as error:
+            sys.exit(f"Error: {error}")
+        except KeyboardInterrupt:
+            sys.exit(130)
+
+
+def main(args: Sequence[str] | None = None) -> None:
+    with plain_errors():
+        tyro.extras.subcommand_cli_from_dict(
+            COMMANDS, prog="mdm", description="Text to 3D human motion, in any style.", args=args
+        )

@@ -1,0 +1,8 @@
+"""`mdm styles`."""
+
+from mdm_diffusers.bundled import bundled
+
+
+def styles() -> None:
+    """List the bundled styles."""
+    print("\n".join(bundled("adapters")))

@@ -1,0 +1,74 @@
+"""From a style's takes to captioned windows."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+
+from mdm_diffusers.motion import features as ft
+from mdm_diffusers.motion import skeleton as sk
+from mdm_diffusers.motion.motion import FPS
+from mdm_diffusers.training.batches import Example
+from mdm_diffusers.training.clips import MIN_FRAMES, Take, mirror_features
+from mdm_diffusers.training.layouts import movement_caption
+from mdm_diffusers.training.wording import mirror_caption
+
+
+def clip_examples(takes: Sequence[Take], crop_frames: int, mirror: bool = False) -> list[Example]:
+    """Examples to crop from, each drawn by its length. Stretches with no caption are windowed and captioned by rule."""
+    examples = []
+    for take in takes:
+        for span in take.spans:
+            features = take.features[span.start : span.stop]
+            features = features if span.is_cut else without_calibration(features)
+            if span.captions:
+                examples.append(Example(features, span.captions, len(features)))
+                continue
+            size = crop_frames * 5 // 4
+            starts = torch.linspace(0, max(0, len(features) - size), 2 * len(features) // size + 1).long().unique()
+            for window in (features[start : start + size] for start in starts):
+                examples.append(
+                    Example(window, (movement_caption(infer_movement(window)),), len(features) / len(starts))
+                )
+    if mirror:
+        examples += [
+            replace(each, features=mirror_features(each.features), captions=tuple(map(mirror_caption, each.captions)))
+            for each in examples
+        ]
+    return examples
+
+
+def infer_movement(features: Tensor) -> str:
+    """How the body travels in a window (frames, 263), in the paper's words: "walking backwards", "standing"..."""
+    velocity = features[:, ft.STEP] * FPS
+    (sideways, forward), speed = velocity.mean(dim=0).tolist(), velocity.norm(dim=1).mean()
+    feet = features[:, ft.VELOCITIES].unflatten(1, (-1, 3))[:, [sk.L_ANKLE, sk.R_ANKLE]].norm(dim=-1).mean() * FPS
+    if features[:, ft.HEIGHT].median() < 0.55:
+        return "moving low on the ground"
+    if speed < 0.2:
+        return "standing" if feet < 0.25 else "moving in place"
+    gait = "running" if speed > 1.75 else "walking"
+    if max(abs(sideways), abs(forward)) < 0.4 * speed:
+        return "moving around"
+    return f"{gait} sideways" if abs(sideways) > abs(forward) else gait if forward > 0 else f"{gait} backwards"
+
+
+def without_calibration(features: Tensor) -> Tensor:
+    """A take without the T-pose or neutral stance that it opens or closes with, which is no part of its style."""
+    local = features[:, ft.POSITIONS].unflatten(1, (-1, 3))[:, sk.NECK - 1 :]
+    poses = local - features[:, None, ft.HEIGHT] * torch.tensor([0, 1, 0])
+    start, stop = _lead_in(poses), len(poses) - _lead_in(poses.flip(0))
+    return features[start:stop] if stop - start >= MIN_FRAMES else features
+
+
+def _lead_in(poses: Tensor) -> int:
+    """Frames until an upper body (frames, joints, 3) that opens held or in a T has come over to its usual pose."""
+    from_first = (poses - poses[0]).norm(dim=-1).mean(dim=-1)
+    wrist_span = (poses[0, -2] - poses[0, -1]).norm()
+    held = int((from_first < 0.02).cumprod(dim=0).sum())
+    if (held < 5 and wrist_span < 1.3) or held > 0.6 * len(poses):
+        return 0
+    from_usual = (poses - poses[held:].median(dim=0).values).norm(dim=-1).mean(dim=-1)
+    arrival = int((from_usual < from_first).int().argmax())
+    return arrival + 5 if from_usual[0] > 0.08 and arrival < held + 4 * FPS else 0
