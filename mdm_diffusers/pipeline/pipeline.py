@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from numbers import Integral
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 import torch
 from diffusers import DiffusionPipeline, SchedulerMixin
@@ -53,7 +53,7 @@ class StylizedMotionPipeline(DiffusionPipeline, StyleLoaderMixin):
         baked_strengths: Strengths of the styles baked into the weights, whose files a saved pipeline keeps.
     """
 
-    _optional_components = ("text_encoder", "tokenizer")
+    _optional_components: ClassVar = ["text_encoder", "tokenizer"]
     model_cpu_offload_seq = "text_encoder->transformer"
 
     def __init__(
