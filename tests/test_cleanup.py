@@ -62,6 +62,11 @@ def test_stepping_feet_are_not_lifted():
     assert clean_up(joints)[:, TOES, 1].max() < 0.035
 
 
+def test_a_dragged_foot_clears_the_floor():
+    joints, _ = walk(lift=0)
+    assert 0.015 < clean_up(joints)[16, TOES[0], 1] < 0.025
+
+
 def test_a_shuffle_is_not_mistaken_for_sliding():
     joints, _ = walk(speed=0.01, lift=0.01)
     assert_close(clean_up(joints)[-1], joints[-1], atol=0.02, rtol=0)

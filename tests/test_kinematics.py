@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch.testing import assert_close
 
-from mdm_diffusers.formats.canonical import to_animation
+from mdm_diffusers.formats.canonical import RIG, to_animation
 from mdm_diffusers.motion import kinematics as kin
 from mdm_diffusers.motion import skeleton as sk
 from mdm_diffusers.motion.motion import Motion
@@ -80,6 +80,13 @@ def test_soles_and_toes_lie_flat_on_the_floor():
     for joints, joint in ((leaning, sk.L_ANKLE), (tiptoe, sk.L_FOOT)):
         up = kin.world_rotations(joints - joints[:, [sk.L_FOOT]])[0, joint, :, 1]
         assert up[1] > 0.985
+
+
+@pytest.mark.parametrize("angle", [-30, -90, -120])
+def test_a_hand_on_the_floor_bends_back(angle):
+    joints = pose(1, left_shoulder=angle * Z)
+    positions = to_animation(Motion(joints - joints[:, [sk.L_WRIST]] + 0.03 * Y)).world()[1]
+    assert 0 < positions[0, RIG.parents.index(sk.L_WRIST), 1] < 0.03
 
 
 @given(seeds)

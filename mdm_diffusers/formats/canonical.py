@@ -4,7 +4,7 @@ import torch
 
 from mdm_diffusers.formats.rig import Animation, Rig
 from mdm_diffusers.motion import skeleton as sk
-from mdm_diffusers.motion.kinematics import TOE_LENGTH, at_frame_rate, local_rotations
+from mdm_diffusers.motion.kinematics import HAND_LENGTH, TOE_LENGTH, at_frame_rate, local_rotations
 from mdm_diffusers.motion.motion import Motion
 
 # Mixamo's names, which retargeting tools map by themselves.
@@ -17,8 +17,8 @@ _TIPS = {
     sk.L_FOOT: (0.28 * TOE_LENGTH, 0, 0.96 * TOE_LENGTH),
     sk.R_FOOT: (-0.28 * TOE_LENGTH, 0, 0.96 * TOE_LENGTH),
     sk.HEAD: (0, 0.16, 0),
-    sk.L_WRIST: (0.16, 0, 0),
-    sk.R_WRIST: (-0.16, 0, 0),
+    sk.L_WRIST: (HAND_LENGTH, 0, 0),
+    sk.R_WRIST: (-HAND_LENGTH, 0, 0),
 }
 # In metres, standing on the floor in a T-pose. The 22 joints keep their indices; the tips come after them.
 RIG = Rig(

@@ -16,6 +16,7 @@ from mdm_diffusers.motion.kinematics import (
     LIMB_HINGES,
     LIMB_ROOTS,
     TOES,
+    WRISTS,
     fit_skeleton,
     hinge_axes,
     posed,
@@ -27,6 +28,7 @@ _UP = torch.tensor([0.0, 1.0, 0.0])
 _LEVEL = 1 - _UP
 _HEEL_HEIGHT = -sk.T_POSE_BONES[TOES, 1]  # of the ankles, when the soles are flat on the floor
 _STEP_HEIGHT = 0.11  # feet that rest higher than this are on a stair or a box; lower ones are hovering
+_SCUFF_HEIGHT = 0.02  # a stepping foot any lower seems to slide
 _MAX_SLIP = 0.25  # a foot gives way rather than stay further than this from where the motion had it
 # How far above the floor each joint is when the flesh around it touches.
 _CLEARANCE = torch.full((sk.NUM_JOINTS,), 0.06)
@@ -55,8 +57,9 @@ def clean_up(joints: Tensor, contacts: Tensor | None = None) -> Tensor:
     joints = joints + _body_shift(joints, planted, grounded)[:, None]
     targets = joints[:, LIMB_ENDS]
     targets[:, :2], directions[:, TOES] = _plant_feet(joints[:, ANKLES], directions[:, TOES], planted, grounded)
+    targets[:, :2, 1] += _unscuff(targets[:, :2], directions[:, TOES], soles, touching)
     joints = joints - _crouch(joints, targets[:, :2], touching)[:, None, None] * _UP
-    targets[:, 2:] = joints[:, LIMB_ENDS[2:]]
+    targets[:, 2:] = joints[:, WRISTS]
     targets[..., 1] = targets[..., 1].maximum(_CLEARANCE[LIMB_ENDS])
 
     joints = reach(joints[:, sk.PELVIS], directions, targets, hinge_axes(directions, trunk))
@@ -104,7 +107,7 @@ def _planted(joints: Tensor, contacts: Tensor | None) -> Tensor:
     under_body = _midway(joints[:, LIMB_ROOTS[:2], 1] - soles) > 0.45
     resting = _lasting((blur(steps, 1).norm(dim=-1) < 0.012) & under_body & (_midway(soles) >= _STEP_HEIGHT), 4)
     planted = bearing | resting
-    return planted | (torch.from_numpy(binary_closing(planted.numpy(), [[True]] * 2)) & low & slow)
+    return planted | (torch.from_numpy(binary_closing(planted.numpy(), [[True]] * 4)) & low & slow)  # no twitches
 
 
 def _body_shift(joints: Tensor, planted: Tensor, grounded: Tensor) -> Tensor:
@@ -138,14 +141,22 @@ def _plant_feet(ankles: Tensor, directions: Tensor, planted: Tensor, grounded: T
 
     # Slip is cancelled while the foot is planted, and made up for where it moves fastest.
     steps = _pivot_steps(ankles, toes)
-    stiffness = torch.where(planted, 1e6, 1 / (0.05 + 5 * steps.norm(dim=-1)))
+    stiffness = torch.where(planted, 1e6, 1 / (0.02 + 2 * steps.norm(dim=-1)))
     offsets = fit_tracks(torch.zeros_like(feet), anywhere, stiffness, -steps * planted[..., None] * _LEVEL)
     size = offsets.norm(dim=-1, keepdim=True).clamp(min=_MAX_SLIP / 2) / (_MAX_SLIP / 2)
     offsets = offsets * (1 + (size - 1).tanh()) / size
 
     soles = _soles(ankles, toes)
-    drop = fit_tracks((soles * grounded)[..., None], 1 + 1e4 * grounded)
+    drop = fit_tracks((soles * grounded)[..., None], 0.4 + 1e4 * grounded)
     return ankles + offsets - torch.minimum(drop, soles[..., None]) * _UP, directions
+
+
+def _unscuff(ankles: Tensor, directions: Tensor, old_soles: Tensor, touching: Tensor) -> Tensor:
+    """The height (frames, 2) that stepping feet get back, so that lowering the body does not make them scrape."""
+    soles = _soles(ankles, ankles + directions * sk.BONE_LENGTHS[TOES, None])
+    wanted = old_soles.minimum(soles + _SCUFF_HEIGHT).clamp(min=_SCUFF_HEIGHT)
+    speed = _midway(pad((ankles.diff(dim=0) * _LEVEL).norm(dim=-1), (0, 0, 1, 1)))
+    return (wanted - soles).clamp(min=0) * ramp(speed, 0, 0.04) * ramp(blur(touching.float(), 1), 0.5, 0)
 
 
 def _crouch(joints: Tensor, ankles: Tensor, touching: Tensor) -> Tensor:
@@ -153,7 +164,7 @@ def _crouch(joints: Tensor, ankles: Tensor, touching: Tensor) -> Tensor:
     hips = joints[:, LIMB_ROOTS[:2]]
     straight = sk.BONE_LENGTHS[LIMB_HINGES[:2]] + sk.BONE_LENGTHS[ANKLES]
     # A knee snaps as the leg nears its full length, so each leg may take up only part of its slack.
-    span = torch.lerp((hips - joints[:, ANKLES]).norm(dim=-1), straight, 0.6)
+    span = torch.lerp((hips - joints[:, ANKLES]).norm(dim=-1), straight, 0.35)
     legs = hips - ankles
     height = (span**2 - (legs * _LEVEL).square().sum(dim=-1)).clamp(min=0).sqrt()
     needed = ((legs[..., 1] - height) * touching * ramp(legs[..., 1], 0.3, 0.5)).amax(dim=1)

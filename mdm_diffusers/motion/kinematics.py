@@ -22,8 +22,8 @@ from mdm_diffusers.motion.signals import fit_tracks, ramp
 LIMB_ROOTS = [sk.L_HIP, sk.R_HIP, sk.L_SHOULDER, sk.R_SHOULDER]
 LIMB_HINGES = [sk.L_KNEE, sk.R_KNEE, sk.L_ELBOW, sk.R_ELBOW]
 LIMB_ENDS = [sk.L_ANKLE, sk.R_ANKLE, sk.L_WRIST, sk.R_WRIST]
-ANKLES, TOES = LIMB_ENDS[:2], [sk.L_FOOT, sk.R_FOOT]
-TOE_LENGTH = 0.06
+ANKLES, WRISTS, TOES = LIMB_ENDS[:2], LIMB_ENDS[2:], [sk.L_FOOT, sk.R_FOOT]
+HAND_LENGTH, TOE_LENGTH = 0.16, 0.06
 
 _TRUNK_CHILDREN = torch.tensor([[sk.L_HIP, sk.R_HIP, sk.SPINE1], [sk.L_COLLAR, sk.R_COLLAR, sk.NECK]])
 _AIMED = ([sk.SPINE2, *LIMB_ROOTS[2:]], [sk.SPINE3, *LIMB_HINGES], LIMB_ENDS)
@@ -175,7 +175,18 @@ def world_rotations(joints: Tensor, fps: float = FPS) -> Tensor:
     world[:, LIMB_ROOTS] = _aligned(LIMB_HINGES, directions, _REST_AXES, axes)
     world[:, LIMB_HINGES] = world[:, LIMB_ENDS] = _aligned(LIMB_ENDS, directions, _REST_AXES, axes)
     world[:, ANKLES], world[:, TOES] = _feet(world[:, ANKLES], directions, joints[:, TOES, 1])
+    world[:, WRISTS] = _hands(world[:, WRISTS], joints[:, WRISTS, 1])
     return world
+
+
+def _hands(forearms: Tensor, wrist_heights: Tensor) -> Tensor:
+    """Rotations of the hands. They follow the forearms, but bend back rather than enter the floor."""
+    pointing = rotate(forearms, _REST[WRISTS])
+    lowest = ((0.02 - wrist_heights) / HAND_LENGTH).clamp(-1, 0)
+    rise = (lowest - pointing[..., 1]).clamp(min=0)[..., None]
+    ahead = normalize((pointing + rise * forearms[..., 1]) * (1 - _UP), dim=-1)
+    height = pointing[..., 1:2] + rise
+    return arc(pointing, ahead * (1 - height**2).clamp(min=0).sqrt() + height * _UP) @ forearms
 
 
 def _feet(shins: Tensor, directions: Tensor, toe_heights: Tensor) -> tuple[Tensor, Tensor]:
