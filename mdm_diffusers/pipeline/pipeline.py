@@ -153,14 +153,15 @@ class StylizedMotionPipeline(DiffusionPipeline, StyleLoaderMixin):
         prompts, lengths = self._requests(prompt, num_frames, num_motions_per_prompt)
         if isinstance(generator, list) and len(generator) != len(prompts):
             raise ValueError(f"Give one generator, or one for each of the {len(prompts)} motions.")
+        styles = self.active_styles
         passes = plan_passes(
             prompts,
-            self.active_styles,
+            styles,
             self.config.guidance_scale if guidance_scale is None else guidance_scale,
             self.config.style_guidance if style_guidance is None else style_guidance,
         )
         steps = self.config.num_inference_steps if num_inference_steps is None else num_inference_steps
-        sample = self._denoise(passes, lengths, steps, generator, callback_on_step_end)
+        sample = self._denoise(passes, styles, lengths, steps, generator, callback_on_step_end)
         features = [row[:length] for row, length in zip(self.transformer.denormalize(sample), lengths, strict=True)]
         motions = pad(features)[0] if output_type == "pt" else [_finish(row.cpu()) for row in features]
         self.maybe_free_model_hooks()
@@ -186,13 +187,14 @@ class StylizedMotionPipeline(DiffusionPipeline, StyleLoaderMixin):
     def _denoise(
         self,
         passes: list[Pass],
+        styles: list[ActiveStyle],
         lengths: list[int],
         steps: int | None,
         generator: torch.Generator | list[torch.Generator] | None,
         callback: Callback | None,
     ) -> Tensor:
         """The one denoising loop. Every pass of every motion is a row of the same batch."""
-        model, device, styles = self.transformer, self._execution_device, self.active_styles
+        model, device = self.transformer, self._execution_device
         scheduler, timesteps = start_schedule(self.scheduler, steps, device)
         step_options = {"generator": generator} if "generator" in inspect.signature(scheduler.step).parameters else {}
 
