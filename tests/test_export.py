@@ -76,7 +76,7 @@ def test_bvh_rests_in_a_t_pose_and_states_its_frame_time(tmp_path):
 
 def test_our_own_bvh_loads_back(tmp_path):
     joints = turned(WALK, 120)
-    assert distances(load_motion(export_motion(Motion(joints), tmp_path / "a.bvh")).joints, joints).mean() < 0.02
+    assert distances(load_motion(export_motion(Motion(joints), tmp_path / "a.bvh")).joints, joints).mean() < 0.01
 
 
 @given(st.integers(0, 999))

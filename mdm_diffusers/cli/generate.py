@@ -1,6 +1,5 @@
 """`mdm generate`."""
 
-import math
 import re
 import sys
 from pathlib import Path
@@ -10,6 +9,8 @@ import tyro
 
 from mdm_diffusers.bundled import DEFAULT_MODEL, locate
 from mdm_diffusers.formats.targets import check_output
+
+MAX_SECONDS = 9.8  # MDM's 196 frames
 
 
 def generate(
@@ -31,7 +32,7 @@ def generate(
         prompt: What the person does, as in "a person dances".
         output: The file to write: .glb, .bvh, .html, .mp4, .gif or .npy.
         style: A bundled style, a folder or a Hub id, with an optional strength as in drunk:0.5. Repeat it to mix.
-        seconds: The motion's length.
+        seconds: The motion's length, up to 9.8.
         seed: Repeats a motion. By default one is drawn, and printed.
         model: The base model: a bundled name, a folder or a Hub id.
         fps: The file's frame rate; 20 by default.
@@ -41,8 +42,10 @@ def generate(
     """
     if not prompt.strip():
         raise ValueError('The prompt is empty. Describe a motion, as in "a person walks forward".')
-    if not 0 < seconds < math.inf or not 0 <= (seed or 0) < 2**63:
-        raise ValueError("--seconds must be above 0, and --seed from 0 to 2^63.")
+    if not 0.05 <= seconds <= MAX_SECONDS:
+        raise ValueError(f"--seconds must be from 0.05 to {MAX_SECONDS}, not {seconds:g}.")
+    if not 0 <= (seed or 0) < 2**63:
+        raise ValueError(f"--seed must be from 0 to 2^63 - 1, not {seed}.")
     check_output(output, fps)
     strengths = dict(map(_style_and_strength, style))
     for source in strengths:

@@ -6,7 +6,6 @@ they fill a cut-off file with zeros, and allocate whatever frame count it claims
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
@@ -17,7 +16,8 @@ from mdm_diffusers.formats.rig import Animation, Rig
 
 MAX_JOINTS = 1000
 FPS_RANGE = (4, 2000)
-_MOTION_HEADER = re.compile(r"^\s*MOTION\s+Frames\s*:\s*(\d+)\s+Frame\s*Time\s*:\s*(\S+)", re.I | re.M)
+_HIERARCHY = re.compile(r"\bHIERARCHY\b", re.I)
+_MOTION_HEADER = re.compile(r"\bMOTION\s+Frames\s*:\s*(\d+)\s+Frame\s*Time\s*:\s*(\S+)", re.I)
 _CHANNEL = re.compile("[xyz](position|rotation)")
 
 
@@ -26,10 +26,11 @@ def read_bvh(path: Path) -> Animation:
     # Commas appear only as decimal marks, from exporters that follow the user's locale.
     text = path.read_text(encoding="utf-8-sig", errors="replace").replace(",", ".")
     header = _MOTION_HEADER.search(text)
-    if not header or not text.lstrip()[:9].upper() == "HIERARCHY":
+    start = _HIERARCHY.search(text, endpos=header.start()) if header else None
+    if not header or not start:
         raise ValueError("it lacks the HIERARCHY or MOTION section of a BVH file. Export it again as UTF-8 text")
     try:
-        rig, channels = _parse_hierarchy(iter(text[: header.start()].splitlines()))
+        rig, channels = _parse_hierarchy(text[start.end() : header.start()].splitlines())
         frame_time = float(header[2])
     except (IndexError, ValueError) as error:
         raise ValueError(f"its header is damaged ({error}). Export it again") from None
@@ -39,7 +40,7 @@ def read_bvh(path: Path) -> Animation:
     return _animate(rig, channels, values, fps=1 / frame_time)
 
 
-def _parse_hierarchy(lines: Iterator[str]) -> tuple[Rig, list[tuple[int, str]]]:
+def _parse_hierarchy(lines: list[str]) -> tuple[Rig, list[tuple[int, str]]]:
     """The rig, and the joint and channel name of each column."""
     names: list[str] = []
     parents: list[int] = []

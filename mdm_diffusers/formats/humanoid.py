@@ -37,13 +37,13 @@ class Humanoid:
 
 def find_humanoid(rig: Rig, lengths: Tensor) -> Humanoid:
     """Recognise a person in `rig`, given each joint's distance from its parent. Raises `ValueError` otherwise."""
-    words = [[word.lower() for word in re.findall("[A-Z]+(?![a-z])|[A-Z]?[a-z]+", name)] for name in rig.names]
-    head = next((joint for joint, parts in enumerate(words) if "head" in parts), None)
+    names = [name.rpartition(":")[2] for name in rig.names]
+    head = next((joint for joint, name in enumerate(names) if "head" in name.lower()), None)
     if head is None:
         raise ValueError("no joint is named Head, so it does not look like a person. Name the head joint so")
     to_head = rig.lineage(head)
     (left_leg, left_arm), (right_leg, right_arm) = (
-        _leg_and_arm(rig, lengths.tolist(), [bool({side, side[0]} & {*parts}) for parts in words], to_head, side)
+        _leg_and_arm(rig, lengths.tolist(), [_is_on(side, name) for name in names], to_head, side)
         for side in ("left", "right")
     )
     pelvis = _shared(rig.lineage(left_leg.upper), rig.lineage(right_leg.upper))[-1]
@@ -51,6 +51,11 @@ def find_humanoid(rig: Rig, lengths: Tensor) -> Humanoid:
     neck = to_head[min(chest + 1, len(to_head) - 1)]
     spine = tuple(to_head[hips : chest + 1])
     return Humanoid(pelvis, spine, neck, head, (left_arm, right_arm), (left_leg, right_leg))
+
+
+def _is_on(side: str, name: str) -> bool:
+    """As in LeftArm, lShldr, LHipJoint or Hand_L."""
+    return side in name.lower() or side[0] in map(str.lower, re.findall("[A-Z]+(?![a-z])|[A-Z]?[a-z]+", name))
 
 
 def _shared(first: list[int], second: list[int]) -> list[int]:

@@ -89,7 +89,7 @@ def _t_pose_at_rest(rest: Tensor, body: Humanoid) -> Tensor:
     """For each joint, the rotation from the canonical axes to its own axes in a T-pose: (joints, 3, 3)."""
     trunk = _trunk(rest, body)
     up = trunk.sign() * (trunk.abs() == trunk.abs().max())
-    t_pose = basis(_leftward(rest, body.legs), up).repeat(len(rest), 1, 1)
+    t_pose = basis(_leftward(rest, body.legs) * (1 - up.abs()), up).repeat(len(rest), 1, 1)
     for leg in body.legs:  # splayed legs tilt the soles
         t_pose[leg.lower] = arc(up, _leg(rest, leg)) @ t_pose[leg.lower]
     return t_pose

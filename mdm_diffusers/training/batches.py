@@ -5,15 +5,24 @@ A batch depends only on the seed and the step, so a resumed run, or one on sever
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields, replace
+from typing import Protocol
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from mdm_diffusers.model.transformer import MDMTransformer
 from mdm_diffusers.pipeline.text import pad
 
 TEXT_DROPOUT = 0.1
+
+
+class Normalizer(Protocol):
+    """What batches need of the model that they are for."""
+
+    @property
+    def device(self) -> torch.device: ...
+
+    def normalize(self, features: Tensor) -> Tensor: ...
 
 
 @dataclass(frozen=True)
@@ -78,7 +87,7 @@ def make_batch(
     examples: Sequence[Example],
     frames: Sequence[int],
     states: Mapping[str, Tensor],
-    model: MDMTransformer,
+    model: Normalizer,
     timesteps: int,
     rng: np.random.Generator,
 ) -> Batch:

@@ -7,15 +7,21 @@ import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, fields
 from pathlib import Path
-from typing import Any, ClassVar, Literal
+from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 from tyro.conf import Suppress
 
 from mdm_diffusers.bundled import DEFAULT_MODEL
 
 CHECKPOINT_NAME = "checkpoint.pt"
-# Stands for "as the recipe says" until `__post_init__` fills the value in.
+
+# An option that is None stands for "as the recipe says", only until `__post_init__` fills the value in.
 _FROM_RECIPE: Any = None
+if TYPE_CHECKING:
+    RecipeInt = int
+    RecipeFloat = float
+else:
+    RecipeInt, RecipeFloat = int | None, float | None
 
 
 @dataclass(kw_only=True)
@@ -31,11 +37,11 @@ class LoopConfig:
     """Folder for the result, and for the checkpoint until the run ends."""
     recipe: Literal["fast", "paper"] = "fast"
     """Where unset options come from: settings for a laptop, or the paper's."""
-    steps: int = _FROM_RECIPE
+    steps: RecipeInt = _FROM_RECIPE
     """Optimiser steps."""
-    batch_size: int = _FROM_RECIPE
+    batch_size: RecipeInt = _FROM_RECIPE
     """Motions in a step, over all processes."""
-    learning_rate: float = _FROM_RECIPE
+    learning_rate: RecipeFloat = _FROM_RECIPE
     """The peak learning rate."""
     seed: int = 0
     """Seed for the starting weights and for every batch."""
@@ -84,7 +90,8 @@ class LoopConfig:
     def digest(self) -> str:
         """Identifies the settings that decide the trained weights."""
         free = {"data", "output", "model", "prior", "checkpoint_every", "gradient_accumulation", "report_to"}
-        free |= {"overwrite", "preview", "license", "push_to_hub", "hub_model_id", "public", "lora_config", "loss"}
+        free |= {"overwrite", "preview", "license", "credit", "push_to_hub", "hub_model_id", "public"}
+        free |= {"lora_config", "loss"}
         settings = {field.name: getattr(self, field.name) for field in fields(self) if field.name not in free}
         return hashlib.sha256(repr(sorted(settings.items())).encode()).hexdigest()
 
@@ -109,17 +116,17 @@ class BaseTrainingConfig(LoopConfig):
     }  # fmt: skip
     RESULTS: ClassVar = ("model_index.json", "transformer", "scheduler")
 
-    latent_dim: int = _FROM_RECIPE
+    latent_dim: RecipeInt = _FROM_RECIPE
     """Width of the transformer."""
-    num_layers: int = _FROM_RECIPE
+    num_layers: RecipeInt = _FROM_RECIPE
     """Decoder layers."""
-    num_heads: int = _FROM_RECIPE
+    num_heads: RecipeInt = _FROM_RECIPE
     """Attention heads."""
-    ff_size: int = _FROM_RECIPE
+    ff_size: RecipeInt = _FROM_RECIPE
     """Width of the feed-forward blocks."""
-    geometric_share: float = _FROM_RECIPE
+    geometric_share: RecipeFloat = _FROM_RECIPE
     """Share of the samples that are windows captioned by rule."""
-    known_share: float = _FROM_RECIPE
+    known_share: RecipeFloat = _FROM_RECIPE
     """Share of the samples in which some parts are given, as in editing."""
     text_encoder: str = "distilbert/distilbert-base-uncased"
     """Hub id or folder of the frozen DistilBERT."""
@@ -151,7 +158,7 @@ class StyleTrainingConfig(LoopConfig):
     """The base model: a bundled name, a folder or a Hub id."""
     mirror: bool = False
     """Also learn from mirror images. Off by default, because a limp has a side."""
-    crop_frames: int = _FROM_RECIPE
+    crop_frames: RecipeInt = _FROM_RECIPE
     """Length of the windows cut from the clips, at 20 fps."""
     rank: int = 5
     """The LoRA's rank."""
@@ -161,9 +168,9 @@ class StyleTrainingConfig(LoopConfig):
     """Adapt the attention's output projections, as the paper's code does."""
     adapt_feed_forward: bool = False
     """Adapt the feed-forward blocks."""
-    train_timesteps: int = _FROM_RECIPE
+    train_timesteps: RecipeInt = _FROM_RECIPE
     """Length of the noise schedule in training. The fast recipe takes the base model's."""
-    prior_weight: float = _FROM_RECIPE
+    prior_weight: RecipeFloat = _FROM_RECIPE
     """The paper's lambda: weight of the loss on unstyled motion, which keeps other actions possible. 0 turns it off."""
     prior: Path | None = None
     """A folder of real unstyled motion for that loss. By default the base model generates some, once."""
@@ -173,6 +180,8 @@ class StyleTrainingConfig(LoopConfig):
     """Write preview.gif: reference, unstyled and styled motion side by side."""
     license: str = "other"
     """The licence in the card, as a Hub identifier such as cc-by-4.0."""
+    credit: str = ""
+    """A paragraph for the card on the clips' authors and terms."""
     push_to_hub: bool = False
     """Publish the adapter, card and preview when training ends."""
     hub_model_id: str | None = None

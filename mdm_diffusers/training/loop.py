@@ -62,7 +62,7 @@ def digest_examples(examples: Sequence[Example]) -> str:
 def training_run(config: LoopConfig) -> Iterator[Accelerator]:
     """Check the paths and start accelerate. When the block has saved its result, the checkpoint is removed."""
     config.check_paths()
-    accelerator = Accelerator(log_with=list(config.report_to), project_dir=config.output / "logs")
+    accelerator = Accelerator(log_with=list(config.report_to) or None, project_dir=config.output / "logs")
     if len(accelerator.log_with) < len(config.report_to):
         raise ValueError(f"A tracker among {', '.join(config.report_to)} is not installed. Install it with pip.")
     accelerator.wait_for_everyone()
@@ -90,9 +90,12 @@ def run(job: Job, config: LoopConfig, accelerator: Accelerator) -> None:
         with torch.random.fork_rng([accelerator.device] if accelerator.device.type == "cuda" else []):
             torch.manual_seed(hash((config.seed, step, accelerator.process_index)))  # for dropout
             loss = _backward(job, model, job.draw(step), config, accelerator)
-        if not loss.isfinite():
-            raise ValueError(f"The loss is not finite at step {step + 1}; nothing was saved. Lower the learning rate.")
-        accelerator.clip_grad_norm_(model.parameters(), job.max_grad_norm)
+        norm = accelerator.clip_grad_norm_(model.parameters(), job.max_grad_norm)
+        # In float16 an overflowing gradient is routine: accelerate skips that step and lowers its scale.
+        if not loss.isfinite() or not (norm.isfinite() or accelerator.scaler):
+            raise ValueError(
+                f"The loss is not finite at step {step + 1}; no result was saved. Lower the learning rate."
+            )
         for optimizer in optimizers:
             optimizer.step()
             optimizer.zero_grad()

@@ -2,6 +2,7 @@
 
 import copy
 import hashlib
+import sys
 import zlib
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -17,6 +18,7 @@ from mdm_diffusers.model.transformer import MDMTransformer
 from mdm_diffusers.pipeline.adapter_file import WEIGHT_NAME, StyleAdapter, describe_base
 from mdm_diffusers.pipeline.pipeline import StylizedMotionPipeline
 from mdm_diffusers.pipeline.prompts import token_of, with_styles
+from mdm_diffusers.pipeline.publish import check_can_push, push_style
 from mdm_diffusers.pipeline.schedule import cosine_scheduler
 from mdm_diffusers.training.batches import Batch, Example, choose, make_batch, paper_length, with_total_frequency
 from mdm_diffusers.training.clips import read_takes
@@ -30,6 +32,7 @@ from mdm_diffusers.training.style_report import write_report
 
 def train_style(config: StyleTrainingConfig) -> Path:
     """Train an adapter, write it with its card and preview to `config.output`, and return that folder."""
+    repo_id = check_can_push(config.hub_model_id or "_".join(config.name)) if config.push_to_hub else None
     with training_run(config) as accelerator:
         clips = _read_styles(config)
         pipe = StylizedMotionPipeline.from_pretrained(config.model).to(accelerator.device)
@@ -39,6 +42,10 @@ def train_style(config: StyleTrainingConfig) -> Path:
             pipe.load_lora_weights(adapter)
             write_report(config, pipe, adapter, clips)
             adapter.save(config.output / WEIGHT_NAME)
+    if accelerator.is_main_process:
+        print(f"Wrote the style to {config.output}", file=sys.stderr)
+        if repo_id:
+            print(f"Pushed it to {push_style(config.output, repo_id, private=not config.public)}", file=sys.stderr)
     return config.output
 
 

@@ -30,7 +30,9 @@ def write_report(
         "Recipe": f"{config.recipe}: {config.steps} steps of {config.batch_size} windows at {config.learning_rate:g}",
         "Prior": f"{prior}, weight {config.prior_weight:g}" if config.prior_weight else "none",
     }
-    write_style_card(config.output, adapter, model=config.model, license=config.license, facts=facts)
+    write_style_card(
+        config.output, adapter, model=config.model, license=config.license, facts=facts, credit=config.credit
+    )
 
 
 def _write_preview(

@@ -26,16 +26,19 @@ def read_table(path: Path, key: str) -> list[tuple[int, dict[str, str]]]:
     for start, line in enumerate(lines):
         delimiter = max(",;\t|", key=line.count)
         if key in map(_column_name, line.split(delimiter)):
-            reader = csv.reader(lines[start:], delimiter=delimiter, skipinitialspace=True, strict=False)
+            reader = csv.reader(lines[start:], delimiter=delimiter, skipinitialspace=True)
             break
     else:
         raise ValueError(f"{path} has no column named {key}. Add a header row that names it.")
     columns, rows = [*map(_column_name, next(reader))], []
+    unpaired_quote = sum(line.count('"') for line in lines) % 2
     try:
         for cells in reader:
             cells = [cell.strip() for cell in cells]
             if any(cells[len(columns) :]):
                 raise csv.Error(f"it has more cells than the header. Put quotes around text that holds {delimiter!r}")
+            if unpaired_quote and any("\n" in cell for cell in cells):
+                raise csv.Error("a quote that opens above is never closed. Close it")
             if any(cells) and [*map(_column_name, cells)] != columns:
                 rows.append((start + reader.line_num, dict(zip(columns, cells, strict=False))))
     except csv.Error as error:

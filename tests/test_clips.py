@@ -1,0 +1,161 @@
+import numpy as np
+import pytest
+import torch
+from bodies import pose, turned, walk
+from hypothesis import given
+from hypothesis import strategies as st
+
+from mdm_diffusers import Motion, export_motion
+from mdm_diffusers.motion import features as ft
+from mdm_diffusers.motion.skeleton import T_POSE
+from mdm_diffusers.training.clips import mirror_features, read_takes, take_features
+from mdm_diffusers.training.geometric_captions import captions_for, classify
+from mdm_diffusers.training.style_data import clip_examples, infer_movement, without_calibration
+from mdm_diffusers.training.tables import read_table
+from mdm_diffusers.training.wording import mirror_caption
+
+WALK = walk(100)[0]
+FEATURES = take_features(Motion(WALK))
+TABLE = (
+    'file_name,text,start,end,split\nsub/a.npy,"he walks, then stops",0.5,2.5,train\nb.npy,runs,,,\nb.npy,x,,,test\n'
+)
+
+
+def write(folder, files):
+    for name, content in files.items():
+        (path := folder / name).parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(content.encode()) if isinstance(content, str) else np.save(path, content)
+    return folder
+
+
+def spans(folder, **options):
+    takes = read_takes(folder, **options)
+    return [(take.path.stem, span.start, span.stop, *span.captions) for take in takes for span in take.spans]
+
+
+@pytest.mark.parametrize(
+    "table",
+    [
+        TABLE,
+        "\ufeff" + TABLE.replace("\n", "\r\n"),
+        "My clips\n\n" + TABLE.replace("\n", "\n,,,,\n\n"),
+        "sep=;\n" + TABLE.replace(",", ";").replace("walks;", "walks,").replace(".5", ",5"),
+        TABLE.replace(",", "\t").replace("walks\t", "walks,"),
+        TABLE.replace("file_name,text", "File Name, TEXT ")
+        .replace("sub/a.npy", "Sub\\A.NPY")
+        .replace("train", "Train"),
+    ],
+)
+def test_metadata_as_people_save_it(tmp_path, table):
+    write(tmp_path, {"Metadata.CSV": table, "sub/a.npy": WALK, "b.npy": FEATURES})
+    assert spans(tmp_path) == [("a", 10, 50, "he walks, then stops"), ("b", 0, 100, "runs")]
+    assert spans(tmp_path, split="test") == [("b", 0, 100, "x")]
+
+
+@given(text=st.text('ab,;"\t|é<', min_size=1).filter(str.strip), delimiter=st.sampled_from(",;\t"))
+def test_any_quoted_cell_is_read_back(tmp_path_factory, text, delimiter):
+    quoted = text.replace('"', '""')
+    folder = write(tmp_path_factory.getbasetemp(), {"t.csv": f'file_name{delimiter}text\na{delimiter}"{quoted}"\n'})
+    assert read_table(folder / "t.csv", "file_name") == [(2, {"file_name": "a", "text": text.strip()})]
+
+
+def test_all_bad_clips_are_listed_together(tmp_path):
+    table = "file_name,end\ngood.npy,\ncut.bvh,\nshort.npy,\ngone.bvh,\ngood.npy,soon\n../outside.npy,\n"
+    files = {
+        "metadata.csv": table,
+        "good.npy": WALK,
+        "cut.bvh": "HIERARCHY",
+        "short.npy": WALK[:5],
+        "../outside.npy": WALK,
+    }
+    with pytest.raises(ValueError, match="5 problem") as error:
+        read_takes(write(tmp_path / "clips", files))
+    assert all(word in str(error.value) for word in ("cut.bvh", "short.npy", "gone.bvh", "line 6: 'soon'", "outside"))
+
+
+@pytest.mark.parametrize(
+    ("table", "message"),
+    [
+        ("name,text\na.npy,walks", "no column named file_name"),
+        ("file_name,text\na.npy,walks, then stops", "line 2.*quotes"),
+        ('file_name,text\na.npy,"walks\na.npy,runs\n', "line 3"),
+        ("file_name,split\na.npy,test", "no train clips"),
+    ],
+)
+def test_an_ambiguous_table_is_refused(tmp_path, table, message):
+    with pytest.raises(ValueError, match=message):
+        read_takes(write(tmp_path, {"metadata.csv": table, "a.npy": WALK}))
+
+
+def test_a_bare_folder_skips_what_is_no_clip(tmp_path):
+    write(tmp_path, {"a.npy": WALK, "._a.bvh": "junk", "notes.txt": "hello", "Mean.npy": np.zeros(263)})
+    assert spans(tmp_path) == [("a", 0, 100)]
+    assert {example.captions for example in clip_examples(read_takes(tmp_path), 40)} == {("A person is walking",)}
+
+
+def test_100style_as_published(tmp_path):
+    for name in ("InTheDark_BW", "InTheDark_ID", "InTheDark_TR1", "Old_FW"):
+        export_motion(Motion(WALK), tmp_path / name.split("_")[0] / f"{name}.bvh", fps=60)
+    write(tmp_path, {"Frame_Cuts.csv": "STYLE_NAME,BW_START,BW_STOP,ID_START,ID_STOP\nInTheDark,60,240,N/A,N/A\n"})
+    expected = [
+        ("InTheDark_BW", 20, 80, "A person is walking backwards"),
+        ("InTheDark_ID", 0, 100, "A person is standing"),
+    ]
+    assert spans(tmp_path, style="in_the_dark") == spans(tmp_path / "InTheDark", style="mine") == expected
+    with pytest.raises(ValueError, match="InTheDark, Old"):
+        read_takes(tmp_path, style="zombie")
+
+
+def test_smoodis_layout_keeps_its_features_exactly(tmp_path):
+    names = "01 Chicken_FR_00.bvh 15\nM01 Chicken_FR_00.bvh 15\n02 Chicken_FW_00.bvh 15\n03 Old_FW_00.bvh 3\n"
+    files = {f"new_joint_vecs-001/{name}.npy": FEATURES.double() for name in ("01", "M01", "02", "03")}
+    write(tmp_path, files | {"100STYLE_name_dict.txt": names, "train_100STYLE_Full.txt": "01\nM01\n03\n"})
+    assert spans(tmp_path, style="chicken") == [("01", 0, 100, "A person is running")]
+    assert torch.equal(read_takes(tmp_path, style="chicken")[0].features, FEATURES)
+
+
+def test_humanml3d_layout(tmp_path):
+    text = "walks.#walk/VERB#0.0#0.0\nstrolls.#stroll/VERB#nan#nan\nsteps#step/VERB#1.0#3.0\n"
+    write(tmp_path, {"new_joint_vecs/7.npy": FEATURES, "texts/7.txt": text, "train.txt": "7\n", "texts/8.txt": text})
+    assert spans(tmp_path) == [("7", 0, 100, "walks.", "strolls."), ("7", 20, 60, "steps")]
+
+
+@pytest.mark.parametrize("held", [3, 40])
+def test_calibration_poses_are_dropped_at_both_ends(held):
+    features = take_features(Motion(torch.cat([T_POSE.expand(held, -1, -1), WALK, T_POSE.expand(held, -1, -1)])))
+    kept = ft.features_to_joints(without_calibration(features))
+    assert len(kept) > 80
+    assert (kept[:, -1] - kept[:, -2]).norm(dim=-1).max() < 1
+
+
+def test_a_style_that_holds_its_arms_out_is_kept():
+    features = take_features(Motion(pose(60)))
+    assert len(without_calibration(features)) == 60
+    assert len(without_calibration(FEATURES)) == 100
+
+
+@pytest.mark.parametrize(
+    ("step", "movement", "action"),
+    [
+        ((0, 0.05), "walking", "walk"),
+        ((0, 0.14), "running", "run"),
+        ((0, -0.04), "walking backwards", "walk back"),
+        ((0.03, 0), "walking sideways", "sidestep left"),
+        ((-0.03, 0), "walking sideways", "sidestep right"),
+    ],
+)
+def test_travel_is_captioned_by_rule(step, movement, action):
+    features = FEATURES.clone()
+    features[:, ft.STEP] = torch.tensor(step)
+    assert (infer_movement(features), classify(features.numpy())) == (movement, action)
+
+
+def test_mirroring_swaps_the_side_in_motion_and_caption():
+    features = take_features(Motion(turned(walk(60, speed=0, lift=0)[0], torch.linspace(0, 100, 60))))
+    assert (classify(features.numpy()), classify(mirror_features(features).numpy())) == ("turn left", "turn right")
+    assert captions_for("turn left", mirrored=True) == captions_for("turn right") != captions_for("turn left")
+    caption = "stands upright, turns Counter-clockwise, then clockwise, straight to the left, rightwards"
+    assert (
+        mirror_caption(caption)
+        == "stands upright, turns clockwise, then counterclockwise, straight to the right, leftwards"
+    )

@@ -1,0 +1,105 @@
+import diffusers
+import pytest
+import torch
+from bodies import length_error
+from tiny import random_adapter, sample
+
+from mdm_diffusers import Motion, StylizedMotionPipeline
+from mdm_diffusers.motion.features import FEATURE_PARTS, UPPER_BODY
+from mdm_diffusers.pipeline.schedule import cosine_scheduler, start_schedule
+
+
+def test_a_batch_of_mixed_lengths_gives_cleaned_motions_in_order(pipe):
+    motions = pipe(["a person walks", "someone jumps"], [7, 30], num_motions_per_prompt=2).motions
+    assert [len(motion.joints) for motion in motions] == [7, 7, 30, 30]
+    assert all(isinstance(motion, Motion) and length_error(motion.joints) < 1e-4 for motion in motions)
+
+
+def test_a_seed_repeats_a_motion(pipe):
+    assert torch.equal(sample(pipe), sample(pipe))
+    assert not torch.allclose(sample(pipe), sample(pipe, seed=1), atol=1e-2)
+    assert not torch.allclose(sample(pipe), sample(pipe, "someone jumps"), atol=1e-3)
+
+
+def test_a_motion_with_its_own_generator_does_not_depend_on_its_batch(pipe):
+    generators = [torch.Generator().manual_seed(seed) for seed in (5, 0)]
+    both = pipe(["someone jumps very high", "a person walks"], [6, 10], generator=generators, output_type="pt").motions
+    torch.testing.assert_close(both[1:], sample(pipe), atol=1e-4, rtol=0)
+    assert not both[0, 6:].any()
+
+
+def test_style_guidance_adds_the_styles_difference_to_the_base(pipe):
+    base, plain = (sample(pipe, num_inference_steps=1, guidance_scale=scale) for scale in (2, 1))
+    pipe.load_lora_weights(random_adapter(pipe.transformer, "odd"))
+    styled = sample(pipe, num_inference_steps=1, guidance_scale=1, style_guidance="paper")
+    guided = sample(pipe, num_inference_steps=1, guidance_scale=2, style_guidance=(1.5, 0.25))
+    assert (styled - plain).abs().max() > 0.01
+    torch.testing.assert_close(guided, base + torch.where(FEATURE_PARTS == UPPER_BODY, 1.5, 0.25) * (styled - plain))
+
+
+@pytest.mark.parametrize("name", ["DDIM", "UniPCMultistep", "DPMSolverMultistep", "EulerDiscrete"])
+def test_other_schedulers_can_be_swapped_in(pipe, name):
+    """With a denoiser that knows the answer, the last noisy sample has to lie near it."""
+    pipe.scheduler = getattr(diffusers, f"{name}Scheduler").from_config(pipe.scheduler.config)
+    pipe.transformer.forward = lambda noisy, *_: torch.ones_like(noisy)
+    seen = []
+    sample(pipe, num_inference_steps=29, callback_on_step_end=lambda *args: seen.append(args[3]["latents"]))
+    assert len(seen) == 29
+    assert (seen[-2] - 1).abs().mean() < 0.1 < (seen[0] - 1).abs().mean()
+
+
+def test_every_step_count_gives_that_many_valid_timesteps():
+    for steps in range(1, 101):
+        timesteps = start_schedule(cosine_scheduler(100), steps, torch.device("cpu"))[1]
+        assert len(timesteps) == steps and timesteps[0] == 99 and timesteps.min() >= 0
+
+
+def test_a_callback_can_change_the_sample(pipe):
+    features = sample(pipe, callback_on_step_end=lambda pipe, step, t, values: {"latents": 0 * values["latents"]})
+    torch.testing.assert_close(features, pipe.transformer.feature_mean.expand_as(features))
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"prompt": " "}, "empty"),
+        ({"prompt": None}, "empty"),
+        ({"prompt": []}, "Give prompts"),
+        ({"prompt": "walks " * 600}, "longer than"),
+        ({"prompt": "a person walks in <odd> style"}, "<odd>"),
+        ({"num_frames": 0}, "1 to 196"),
+        ({"num_frames": 197}, "1 to 196"),
+        ({"num_frames": 10.5}, "whole frames"),
+        ({"prompt": ["a", "b"], "num_frames": [4, 5, 6]}, "one for each"),
+        ({"num_inference_steps": 0}, "from 1 to 100"),
+        ({"guidance_scale": float("nan")}, "finite"),
+        ({"style_guidance": "strong"}, "style_guidance"),
+        ({"num_motions_per_prompt": 0}, "at least 1"),
+        ({"output_type": "video"}, "output_type"),
+    ],
+)
+def test_bad_arguments_are_refused_before_denoising(pipe, arguments, message):
+    pipe.transformer.forward = lambda *_: pytest.fail("the denoiser ran")
+    with pytest.raises(ValueError, match=message):
+        pipe(**{"prompt": "a person walks", **arguments})
+
+
+def test_a_scheduler_that_predicts_noise_is_refused(pipe):
+    pipe.scheduler = diffusers.DDPMScheduler()
+    with pytest.raises(ValueError, match="predict the sample"):
+        sample(pipe)
+
+
+def test_a_saved_pipeline_gives_the_same_motion_and_only_names_its_text_encoder(pipe, tiny_model):
+    assert torch.equal(sample(StylizedMotionPipeline.from_pretrained(tiny_model)), sample(pipe))
+    assert not (tiny_model / "text_encoder").exists()
+
+
+@pytest.mark.parametrize("device", ["cuda", "mps"])
+def test_other_devices_agree_with_the_cpu(pipe, device):
+    if not getattr(torch, device).is_available():
+        pytest.skip(f"no {device} device")
+    pipe.load_lora_weights(random_adapter(pipe.transformer, "odd"))
+    expected = sample(pipe, ["a", "b"], [5, 9])
+    torch.testing.assert_close(sample(pipe.to(device), ["a", "b"], [5, 9]).cpu(), expected, atol=1e-3, rtol=0)
+    assert len(pipe("a person walks", 9).motions[0].joints) == 9
