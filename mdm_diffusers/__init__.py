@@ -12,6 +12,7 @@ _MODULES = {
     "denoising_loss": "training.loss",
     "export_motion": "formats.export",
     "load_motion": "formats.load",
+    "push_style": "pipeline.publish",
     "train_style": "training.style",
 }
 __all__ = list(_MODULES)

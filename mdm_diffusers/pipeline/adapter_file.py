@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -72,10 +72,21 @@ class StyleAdapter:
         for layer in sorted({match[1] for match in matches if match}):
             if not all(f"{layer}.lora_{factor}.weight" in state for factor in "AB"):
                 raise ValueError(f"half of the weights of {layer} are missing")
-            a, b = (state[f"{layer}.lora_{factor}.weight"].detach().cpu().float().clone() for factor in "AB")
+            a, b = (_own_copy(state[f"{layer}.lora_{factor}.weight"]) for factor in "AB")
             divisor = len(a) ** 0.5 if config.get("use_rslora") else len(a)
             factors[layer] = (a, b * (config.get("lora_alpha", len(a)) / divisor))
-        return cls(factors, {name.strip("<>"): token.detach().cpu().float() for name, token in tokens.items()}, base)
+        return cls(factors, {name.strip("<>"): _own_copy(token) for name, token in tokens.items()}, base)
+
+    @classmethod
+    def from_tensors(
+        cls, tensors: Mapping[str, Tensor], config: Mapping[str, Any], base: Mapping[str, Any]
+    ) -> "StyleAdapter":
+        """From tensors that are named as in the file."""
+        if not all(isinstance(tensor, Tensor) and tensor.ndim for tensor in tensors.values()):
+            raise ValueError("it holds something other than weights")
+        tokens = {key.removeprefix(_TOKEN_PREFIX): tensors[key] for key in tensors if key.startswith(_TOKEN_PREFIX)}
+        state = {key.removeprefix(_PREFIX): tensors[key] for key in tensors if not key.startswith(_TOKEN_PREFIX)}
+        return cls.from_peft(state, config, tokens, base)
 
     def same_as(self, other: "StyleAdapter") -> bool:
         return self is other or save(self._tensors()) == save(other._tensors())
@@ -92,6 +103,10 @@ class StyleAdapter:
         header = {"format": "pt", _LORA_KEY: json.dumps(lora), _OWN_KEY: json.dumps(own)}
         with atomic_path(path) as draft:
             draft.write_bytes(save(self._tensors(), header))
+
+
+def _own_copy(tensor: Tensor) -> Tensor:
+    return tensor.detach().cpu().float().clone()
 
 
 def describe_base(model: MDMTransformer) -> dict[str, Any]:
@@ -113,10 +128,9 @@ def read_adapter(path: Path) -> tuple[StyleAdapter, LoraConfig]:
         own = json.loads(header.get(_OWN_KEY, '{"format_version": 1, "styles": [], "base_model": {}}'))
         if own["format_version"] > FORMAT_VERSION:
             raise ValueError(f"it has format {own['format_version']}. Upgrade mdm-diffusers")
-        tokens = {style: tensors.pop(_TOKEN_PREFIX + style) for style in own["styles"]}
-        state = {key.removeprefix(_PREFIX): tensor for key, tensor in tensors.items()}
+        adapter = StyleAdapter.from_tensors(tensors, config, dict(own["base_model"]))
+        tokens = {style: adapter.tokens[style] for style in (*own["styles"], *adapter.tokens)}
         targets = {key: config.get(key) for key in ("exclude_modules", "layers_to_transform", "layers_pattern")}
-        adapter = StyleAdapter.from_peft(state, config, tokens, dict(own["base_model"]))
-        return adapter, LoraConfig(target_modules=config["target_modules"], **targets)
-    except (KeyError, TypeError, AttributeError, json.JSONDecodeError) as error:
+        return replace(adapter, tokens=tokens), LoraConfig(target_modules=config["target_modules"], **targets)
+    except (KeyError, TypeError, AttributeError, ZeroDivisionError, json.JSONDecodeError) as error:
         raise ValueError(f"part of it is missing or damaged ({error}). Copy or download it again") from None

@@ -1,13 +1,14 @@
 """diffusers' adapter API for styles.
 
-The mixin keeps which adapters are loaded, active and fused, and sets PEFT's layers from that record after each call.
-Left to themselves, those layers keep fused styles, stale scales and replacement adapters without a word.
+PEFT's layers hold which adapters are active and how strongly. Left to themselves, they keep fused styles, stale
+scales and replacement adapters without a word, so every change here unfuses and then sets them all afresh.
 """
 
 import itertools
 import math
 import warnings
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from types import MethodType
 from typing import Any
@@ -18,9 +19,11 @@ from torch import Tensor
 
 from mdm_diffusers.files import PathLike
 from mdm_diffusers.model.transformer import MDMTransformer
-from mdm_diffusers.pipeline.adapter_file import WEIGHT_NAME, StyleAdapter, describe_base, read_adapter
-from mdm_diffusers.pipeline.hub import fetch
-from mdm_diffusers.pipeline.lora import ActiveStyle, check_fit, inject, lora_layers, peft_name, plain_linear
+from mdm_diffusers.pipeline.adapter_file import WEIGHT_NAME, StyleAdapter, describe_base
+from mdm_diffusers.pipeline.adapter_source import AdapterSource, resolve_adapter
+from mdm_diffusers.pipeline.lora import ActiveStyle, inject, lora_layers, peft_name, plain_linear, read_strengths
+
+Weight = float | Mapping[str, float | None] | None
 
 
 class _on_class_or_instance:
@@ -41,11 +44,18 @@ class StyleLoaderMixin(LoraBaseMixin):
 
     def _init_styles(self) -> None:
         self._adapters: dict[str, StyleAdapter] = {}
-        self._strengths: dict[str, float] = {}  # of the active adapters
-        self._lora_enabled = True
         self._fused: dict[str, float] = {}
         self._unfused_weights: dict[str, Tensor] = {}
         self._baked: list[ActiveStyle] = []
+
+    @property
+    def _strengths(self) -> dict[str, float]:
+        return read_strengths(self.transformer, self._adapters)
+
+    @property
+    def _lora_enabled(self) -> bool:
+        """Fusing switches the layers off, but not the styles."""
+        return bool(self._fused) or not any(layer.disable_adapters for layer in lora_layers(self.transformer))
 
     @property
     def active_styles(self) -> list[ActiveStyle]:
@@ -73,7 +83,7 @@ class StyleLoaderMixin(LoraBaseMixin):
 
     def load_lora_weights(
         self,
-        pretrained_model_name_or_path_or_dict: PathLike | StyleAdapter,
+        pretrained_model_name_or_path_or_dict: AdapterSource,
         adapter_name: str | None = None,
         hotswap: bool = False,
         *,
@@ -84,7 +94,8 @@ class StyleLoaderMixin(LoraBaseMixin):
         """Load a style and make it the only active one, at strength 1.
 
         Args:
-            pretrained_model_name_or_path_or_dict: A folder, a file, a bundled style's name or a Hub id.
+            pretrained_model_name_or_path_or_dict: A folder, a file, a bundled style's name, a Hub id, or a state dict
+                whose alpha equals its rank.
             adapter_name: By default the style's own name, numbered if another adapter has it.
             hotswap: Replace the loaded adapter of that name.
             subfolder: Where the file is, in the folder or repo.
@@ -92,53 +103,52 @@ class StyleLoaderMixin(LoraBaseMixin):
             hub_options: `revision`, `token`, `cache_dir`, `force_download` and `local_files_only`.
         """
         source = pretrained_model_name_or_path_or_dict
-        if isinstance(source, StyleAdapter):
-            adapter = source
+        adapter = resolve_adapter(source, self.transformer, subfolder, weight_name, **hub_options)
+        stem = "_".join(adapter.tokens) or "default"
+        if hotswap:
+            (name,) = self._known(adapter_name or stem)
+        elif adapter_name in self._adapters:
+            raise ValueError(f"An adapter named {adapter_name!r} is loaded. Choose another name, or pass hotswap=True.")
         else:
-            inner = Path(subfolder or "", weight_name or WEIGHT_NAME)
-            path = fetch(source, "adapters", [inner.as_posix()], **hub_options)
-            adapter = self._read_adapter(path / inner if path.is_dir() else path)
-        name = adapter_name or self._default_name(adapter)
-        if adapter_name in self._adapters and not hotswap:
-            raise ValueError(f"An adapter named {name!r} is loaded. Choose another name, or pass hotswap=True.")
+            name = adapter_name or self._free_name(stem, adapter)
         if name in self._adapters:
             self.delete_adapters(name)
         self.unfuse_lora()
         with warnings.catch_warnings(action="ignore"):  # PEFT warns of any second adapter
             inject(self.transformer, adapter, peft_name(name))
         self._adapters[name] = adapter
-        self._lora_enabled = True
         self.set_adapters(name)
+        self.enable_lora()
 
     def set_adapters(
-        self, adapter_names: str | Sequence[str], adapter_weights: float | Sequence[float | None] | None = None
+        self, adapter_names: str | Sequence[str], adapter_weights: Weight | Sequence[Weight] = None
     ) -> None:
         """Choose the active styles and their strengths: 1 by default, and 0 gives the base exactly."""
         names = self._known(adapter_names)
         weights = list(adapter_weights) if isinstance(adapter_weights, Sequence) else [adapter_weights] * len(names)
-        strengths = [1.0 if weight is None else float(weight) for weight in weights]
-        if len(strengths) != len(set(names)) or not all(map(math.isfinite, strengths)):
-            raise ValueError(f"Give each of the adapters {names} once, with one finite weight; not {adapter_weights}.")
-        self._strengths = dict(zip(names, strengths, strict=True))
+        strengths = [*map(_strength, weights)]
+        if not len(strengths) == len(names) == len(set(names)):
+            raise ValueError(f"Give each of the adapters {names} once, with one weight; not {adapter_weights}.")
         self.unfuse_lora()
+        self.transformer.set_adapters([*map(peft_name, names)], strengths)
 
     def disable_lora(self) -> None:
-        """Generate with the base until `enable_lora`."""
-        self._lora_enabled = False
+        """Generate with the base until `enable_lora`, or until an adapter is loaded."""
         self.unfuse_lora()
+        self.transformer.disable_lora()
 
     def enable_lora(self) -> None:
-        self._lora_enabled = True
         self.unfuse_lora()
+        self.transformer.enable_lora()
 
     def delete_adapters(self, adapter_names: str | Sequence[str]) -> None:
         """Remove adapters. No other becomes active in their place."""
         names = set(self._known(adapter_names))
+        kept = {name: strength for name, strength in self._strengths.items() if name not in names}
         with warnings.catch_warnings(action="ignore"):  # PEFT announces the replacement that is undone below
-            self.transformer.delete_adapters([peft_name(name) for name in names])
+            self.transformer.delete_adapters([*map(peft_name, names)])
         self._adapters = {name: adapter for name, adapter in self._adapters.items() if name not in names}
-        self._strengths = {name: weight for name, weight in self._strengths.items() if name not in names}
-        self.unfuse_lora()
+        self.set_adapters(list(kept), list(kept.values()))
         if not self._adapters:
             self.unload_lora_weights()
 
@@ -152,7 +162,7 @@ class StyleLoaderMixin(LoraBaseMixin):
     @torch.no_grad()
     def fuse_lora(
         self,
-        components: Sequence[str] = ("transformer",),
+        components: Sequence[str] | None = None,
         lora_scale: float = 1.0,
         safe_fusing: bool = False,
         adapter_names: str | Sequence[str] | None = None,
@@ -162,7 +172,8 @@ class StyleLoaderMixin(LoraBaseMixin):
         The output stays the same. `safe_fusing` is not needed: weights are checked when they are loaded.
         """
         names = list(self._strengths) if adapter_names is None else self._known(adapter_names)
-        if not names or not self._lora_enabled or not math.isfinite(lora_scale) or "transformer" not in components:
+        is_asked = components is None or "transformer" in components
+        if not (names and is_asked and self._lora_enabled and math.isfinite(lora_scale)):
             raise ValueError("Fusing needs an active adapter in the transformer, and a finite lora_scale.")
         self.set_adapters(names, [*map(self._strengths.get, names)])
         self._fused = {name: strength * lora_scale for name, strength in self._strengths.items()}
@@ -171,15 +182,16 @@ class StyleLoaderMixin(LoraBaseMixin):
                 weight = plain_linear(self.transformer, layer).weight
                 self._unfused_weights.setdefault(layer, weight.detach().clone())
                 weight += (strength * b @ a).to(weight)
-        self._set_layers({})
+        self.transformer.disable_lora()
 
     @torch.no_grad()
-    def unfuse_lora(self, components: Sequence[str] = ("transformer",)) -> None:
+    def unfuse_lora(self, components: Sequence[str] | None = None) -> None:
         """Restore the weights from before `fuse_lora`, bit for bit."""
         for layer, weight in self._unfused_weights.items():
             plain_linear(self.transformer, layer).weight.copy_(weight)
+        if self._fused:
+            self.transformer.enable_lora()
         self._fused, self._unfused_weights = {}, {}
-        self._set_layers(self._strengths if self._lora_enabled else {})
 
     @_on_class_or_instance
     def save_lora_weights(
@@ -206,10 +218,8 @@ class StyleLoaderMixin(LoraBaseMixin):
         """
         is_pipeline = not isinstance(self, type)
         if transformer_lora_layers is not None:
-            config, base = (
-                transformer_lora_adapter_metadata or {},
-                describe_base(self.transformer) if is_pipeline else {},
-            )
+            config = transformer_lora_adapter_metadata or {}
+            base = describe_base(self.transformer) if is_pipeline else {}
             try:
                 adapter = StyleAdapter.from_peft(transformer_lora_layers, config, style_tokens or {}, base)
             except ValueError as error:
@@ -221,26 +231,8 @@ class StyleLoaderMixin(LoraBaseMixin):
         if is_main_process:
             adapter.save(Path(save_directory, weight_name or WEIGHT_NAME))
 
-    def _read_adapter(self, path: Path) -> StyleAdapter:
-        if not path.exists():
-            raise FileNotFoundError(f"There is no adapter at {path}. Name a folder or repo that holds one.")
-        try:
-            adapter, targets = read_adapter(path)
-            check_fit(self.transformer, adapter, targets)
-        except ValueError as error:
-            raise ValueError(f"Cannot load the adapter {path}: {error}.") from None
-        theirs, ours = adapter.base, describe_base(self.transformer)
-        if theirs.get("fingerprint") not in (None, ours["fingerprint"]):
-            warnings.warn(
-                f"{path} was trained on {theirs.get('name')} ({theirs['fingerprint']}), but this model is "
-                f"{ours['name']} ({ours['fingerprint']}). The style may come out wrong.",
-                stacklevel=3,
-            )
-        return adapter
-
-    def _default_name(self, adapter: StyleAdapter) -> str:
-        """The style's name, or the first numbered one, that is free or holds this same adapter."""
-        stem = "_".join(adapter.tokens) or "default"
+    def _free_name(self, stem: str, adapter: StyleAdapter) -> str:
+        """`stem`, or the first numbered name, that is free or holds this same adapter."""
         names = itertools.chain([stem], (f"{stem}_{number}" for number in itertools.count(2)))
         return next(name for name in names if self._adapters.get(name, adapter).same_as(adapter))
 
@@ -252,9 +244,11 @@ class StyleLoaderMixin(LoraBaseMixin):
             )
         return names
 
-    def _set_layers(self, strengths: Mapping[str, float]) -> None:
-        scales = {peft_name(name): strength for name, strength in strengths.items()}
-        for layer in lora_layers(self.transformer):
-            layer.set_adapter(list(scales))
-            for name, scale in scales.items():
-                layer.set_scale(name, scale)
+
+def _strength(weight: Any) -> float:
+    if isinstance(weight, Mapping) and set(weight) <= {"transformer"}:
+        weight = weight.get("transformer")
+    with suppress(TypeError, ValueError):
+        if math.isfinite(strength := 1.0 if weight is None else float(weight)):
+            return strength
+    raise ValueError(f'A strength is one finite number, or {{"transformer": number}}; not {weight!r}.')

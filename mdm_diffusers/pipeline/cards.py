@@ -15,6 +15,8 @@ from mdm_diffusers.pipeline.adapter_file import StyleAdapter
 from mdm_diffusers.pipeline.prompts import token_of, with_styles
 
 CARD_NAME, PREVIEW_NAME = "README.md", "preview.gif"
+Loader = Literal["load_lora_weights", "from_pretrained"]
+_STRING = r'"(?:[^"\\\n]|\\.)*"'
 _PROMPT = "a person walks forward"
 _TAGS = ("mdm", "text-to-motion", "human-motion")
 _MARKUP = re.compile(r"[\\`*\[\]<>|&~$]|(?<![^\W_])_|_(?![^\W_])|^[-+#]")
@@ -59,18 +61,29 @@ def write_pipeline_card(
     """Write a pipeline's card. `name` is by default the folder's, and `baked` are the styles in its weights."""
     name = name or _folder_name(folder)
     tokens = [[token_of(style) for style in adapter.tokens] for adapter in baked]
-    summary = "A Motion Diffusion Model (MDM), which turns a sentence into 3D human motion."
-    if listing := ", ".join(f"`{token}`" for each in tokens for token in each):
-        summary += f" Styles baked into its weights: {listing}."
+    summary = f"A Motion Diffusion Model (MDM), which turns a sentence into 3D human motion. {_baked_note(baked)}"
     base = next((_last_part(adapter.base["name"]) for adapter in baked if adapter.base.get("name")), None)
     data = ModelCardData(base_model=base, license=license, tags=list(_TAGS))
     snippet = _snippet([f"pipe = StylizedMotionPipeline.from_pretrained({_quoted(name)})"], tokens)
-    _write(folder, data, name, summary, snippet, facts or {}, credit)
+    _write(folder, data, name, summary.strip(), snippet, facts or {}, credit)
 
 
-def point_at(card: str, call: Literal["load_lora_weights", "from_pretrained"], repo_id: str) -> str:
-    """The card with the first such call of its snippet changed to load `repo_id`."""
-    return re.sub(rf'(?<=\b{call}\()"(?:[^"\\\n]|\\.)*"', lambda _: _quoted(repo_id), card, count=1)
+def note_baked_styles(folder: Path, baked: Sequence[StyleAdapter]) -> None:
+    """Add the baked styles to a card that was written for their base."""
+    card, note = (folder / CARD_NAME).read_bytes(), _baked_note(baked).encode()
+    if note not in card:
+        (folder / CARD_NAME).write_bytes(card.rstrip() + b"\n\n" + note + b"\n")
+
+
+def point_at(card: str, loader: Loader, repo_id: str, subfolder: str | None = None) -> str:
+    """The card with its first call of `loader` changed to load `repo_id`."""
+    arguments = _quoted(repo_id) + (f", subfolder={_quoted(subfolder)}" if subfolder else "")
+    return re.sub(rf"(?<=\b{loader}\(){_STRING}(?:, subfolder={_STRING})?", lambda _: arguments, card, count=1)
+
+
+def _baked_note(baked: Sequence[StyleAdapter]) -> str:
+    listing = ", ".join(f"`{token_of(style)}`" for adapter in baked for style in adapter.tokens)
+    return listing and f"Styles baked into these weights: {listing}."
 
 
 def _snippet(calls: Sequence[str], adapters: Sequence[Sequence[str]]) -> str:

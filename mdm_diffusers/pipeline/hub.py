@@ -1,16 +1,62 @@
 """Finding models and adapters, on disk or on the Hugging Face Hub."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from huggingface_hub import snapshot_download
+from huggingface_hub import errors, get_session, snapshot_download
 
 from mdm_diffusers.bundled import Kind, locate
 from mdm_diffusers.files import PathLike
 
 HUB_OPTIONS = ("cache_dir", "force_download", "local_files_only", "revision", "token")
+LOG_IN = "Log in with `hf auth login`, or set HF_TOKEN"
+SILENCE_LIMIT = 60.0  # seconds
 
 
 def fetch(source: PathLike, kind: Kind, patterns: list[str], **hub_options: Any) -> Path:
     """The local path of `source`. For a Hub id, the files that match `patterns` are downloaded to the cache."""
-    return locate(source, kind) or Path(snapshot_download(str(source), allow_patterns=patterns, **hub_options))
+    if path := locate(source, kind):
+        return path
+    with hub_call(str(source)):
+        return Path(snapshot_download(str(source), allow_patterns=patterns, **hub_options))
+
+
+@contextmanager
+def hub_call(repo_id: str) -> Iterator[None]:
+    """Give up on a silent server, which the client would wait on for ever, and raise its errors with their cure."""
+    hooks = get_session().event_hooks["request"]
+    hooks.append(_limit_silence)
+    try:
+        yield
+    except (errors.HTTPError, errors.LocalEntryNotFoundError, errors.OfflineModeIsEnabled) as error:
+        raise _explain(error, repo_id) from error
+    finally:
+        hooks.remove(_limit_silence)
+
+
+def _limit_silence(request: Any) -> None:
+    limits = request.extensions.get("timeout", {})
+    request.extensions["timeout"] = {step: limit or SILENCE_LIMIT for step, limit in limits.items()}
+
+
+def _explain(error: BaseException, repo_id: str) -> OSError:
+    reconnect = "Check the connection and that offline mode is off, and try again"
+    if isinstance(error, errors.LocalEntryNotFoundError):
+        if not isinstance(error.__cause__, errors.HfHubHTTPError):
+            return FileNotFoundError(f"{repo_id} is not in the cache, and the Hub cannot be reached. {reconnect}.")
+        error = error.__cause__
+    if not isinstance(error, errors.HfHubHTTPError):
+        return ConnectionError(f"The Hub cannot be reached for {repo_id}. {reconnect}.")
+    if isinstance(error, errors.RevisionNotFoundError):
+        return FileNotFoundError(f"{repo_id} has no such revision. Name one of its branches, tags or commits.")
+    status = error.response.status_code
+    # Without a login, the Hub answers 401 for a missing repo as for a private one.
+    if status == 404 or type(error) is errors.RepositoryNotFoundError:
+        return FileNotFoundError(f"There is no folder or Hub repo {repo_id}, or it is private. {LOG_IN}, if so.")
+    if status in (401, 403):
+        return PermissionError(f"The Hub refused access to {repo_id} ({status}). {LOG_IN}, with a token that has it.")
+    reason = " ".join((error.server_message or error.response.reason_phrase).split())
+    cure = " Try again later." if status == 429 or status >= 500 else ""
+    return OSError(f"The Hub answered {status} for {repo_id}: {reason.rstrip('.')}.{cure}")

@@ -38,6 +38,16 @@ def lora_layers(model: nn.Module) -> list[LoraLayer]:
     return [module for module in model.modules() if isinstance(module, LoraLayer)]
 
 
+def read_strengths(model: nn.Module, adapters: Mapping[str, StyleAdapter]) -> dict[str, float]:
+    """Those of the `adapters` that PEFT's layers have active, in their order, with their strengths."""
+    found = {}
+    for name, adapter in adapters.items():
+        layer, key = model.get_submodule(next(iter(adapter.factors))), peft_name(name)
+        if isinstance(layer, LoraLayer) and key in layer.active_adapters:
+            found[layer.active_adapters.index(key), name] = layer.scaling[key]
+    return {name: strength for (_, name), strength in sorted(found.items())}
+
+
 def plain_linear(model: nn.Module, name: str) -> nn.Linear:
     """The linear layer of that name, from under PEFT's wrapper if it has one."""
     layer = model.get_submodule(name)

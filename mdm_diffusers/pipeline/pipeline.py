@@ -4,31 +4,26 @@ import inspect
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from numbers import Integral
-from pathlib import Path
 from typing import Any, ClassVar, Literal
 
 import torch
-from diffusers import DiffusionPipeline, SchedulerMixin
+from diffusers import SchedulerMixin
 from diffusers.utils import BaseOutput
 from diffusers.utils.torch_utils import randn_tensor
 from torch import Tensor
 from transformers import DistilBertModel, PreTrainedTokenizerBase
 
-from mdm_diffusers.files import PathLike, atomic_folder
 from mdm_diffusers.model.transformer import MDMTransformer
 from mdm_diffusers.motion.cleanup import clean_up
 from mdm_diffusers.motion.features import CONTACTS, features_to_joints
 from mdm_diffusers.motion.motion import FPS, Motion
-from mdm_diffusers.pipeline.adapter_file import read_adapter
-from mdm_diffusers.pipeline.adapters import StyleLoaderMixin
 from mdm_diffusers.pipeline.guidance import Pass, StyleGuidance, plan_passes
-from mdm_diffusers.pipeline.hub import HUB_OPTIONS, fetch
 from mdm_diffusers.pipeline.lora import ActiveStyle, row_strengths
 from mdm_diffusers.pipeline.schedule import start_schedule
-from mdm_diffusers.pipeline.text import DEFAULT_TEXT_ENCODER, encode_prompts, load_text_encoder, pad
+from mdm_diffusers.pipeline.storage import StoredPipeline
+from mdm_diffusers.pipeline.text import DEFAULT_TEXT_ENCODER, encode_prompts, pad
 
 Callback = Callable[["StylizedMotionPipeline", int, Tensor, dict[str, Tensor]], dict[str, Tensor] | None]
-_BAKED_STYLE = "baked_styles/{}.safetensors"
 
 
 @dataclass
@@ -38,7 +33,7 @@ class MotionPipelineOutput(BaseOutput):
     motions: Any
 
 
-class StylizedMotionPipeline(DiffusionPipeline, StyleLoaderMixin):
+class StylizedMotionPipeline(StoredPipeline):
     """Text to motion with MDM, in the styles of LoRA adapters.
 
     Args:
@@ -73,45 +68,12 @@ class StylizedMotionPipeline(DiffusionPipeline, StyleLoaderMixin):
             transformer=transformer.eval(), scheduler=scheduler, text_encoder=text_encoder, tokenizer=tokenizer
         )
         self.register_to_config(
-            text_encoder_id=text_encoder_id,
+            text_encoder_id=str(text_encoder_id),
             num_inference_steps=num_inference_steps,
             guidance_scale=guidance_scale,
             style_guidance=style_guidance,
             baked_strengths=baked_strengths,
         )
-        self._init_styles()
-
-    @classmethod
-    def from_pretrained(cls, pretrained_model_name_or_path: PathLike, **options: Any) -> "StylizedMotionPipeline":
-        """Load a folder, a bundled model such as `mdm-cmu`, or a Hub id. Takes diffusers' options and `subfolder`."""
-        hub_options = {name: options.pop(name) for name in HUB_OPTIONS if name in options}
-        subfolder = Path(options.pop("subfolder", None) or "")
-        patterns = [(subfolder / pattern).as_posix() for pattern in ("*.json", "*.txt", "*.safetensors")]
-        folder = fetch(pretrained_model_name_or_path, "pipelines", patterns, **hub_options) / subfolder
-        if not (folder / cls.config_name).is_file():
-            raise FileNotFoundError(f"{folder} has no {cls.config_name}. Name the folder of a whole pipeline.")
-        try:
-            pipe = super().from_pretrained(str(folder), **options | {"use_safetensors": True})
-            for index, strength in enumerate(pipe.config.baked_strengths or ()):
-                pipe._baked.append(ActiveStyle(read_adapter(folder / _BAKED_STYLE.format(index))[0], strength))
-        except (OSError, ValueError) as error:
-            raise ValueError(f"Cannot load the model {folder}: {error}") from error
-        hub_options.pop("revision", None)
-        pipe._load_text_encoder(**hub_options)
-        return pipe
-
-    def save_pretrained(self, save_directory: PathLike, **options: Any) -> None:
-        """Write a diffusers pipeline folder. Adapters must be unloaded first, after fusing if they are to stay."""
-        self.register_to_config(baked_strengths=[style.strength for style in self._baked] or None)
-        with atomic_folder(save_directory) as draft:
-            super().save_pretrained(draft, **options)
-            for index, style in enumerate(self._baked):
-                style.adapter.save(draft / _BAKED_STYLE.format(index))
-
-    def _load_text_encoder(self, **hub_options: Any) -> None:
-        if self.text_encoder is None or self.tokenizer is None:  # type: ignore[has-type]
-            encoder, self.tokenizer = load_text_encoder(self.config.text_encoder_id, **hub_options)
-            self.text_encoder = self.text_encoder or encoder.to(self.transformer.device)  # type: ignore[has-type]
 
     def encode_prompt(self, prompts: Sequence[str], tokens: dict[str, Tensor] | None = None) -> list[Tensor]:
         """The text states (tokens, width) of each prompt, given the embeddings of its style `tokens`."""
