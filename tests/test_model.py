@@ -3,42 +3,38 @@ import torch
 from safetensors.torch import load_file
 
 from mdm_diffusers import MDMTransformer
-
-RENAMED = {
-    "input_process.poseEmbedding": "proj_in",
-    "output_process.poseFinal": "proj_out",
-    "embed_timestep.time_embed": "time_embed",
-    "embed_text": "text_embed",
-    "seqTransDecoder.": "",
-    "multihead_attn": "cross_attn",
-    "out_proj": "to_out",
-}
+from mdm_diffusers.conversion.model import convert_model
 
 
-def official_model(path):
-
-    state = {"feature_mean": torch.zeros(263), "feature_std": torch.ones(263)}
-    for key, tensor in torch.load(path, weights_only=True).items():
-        for old, new in RENAMED.items():
-            key = key.replace(old, new)
-        if "in_proj_" in key:
-            state |= {key.replace("in_proj_", f"to_{x}."): part for x, part in zip("qkv", tensor.chunk(3), strict=True)}
-        elif not key.endswith(".pe"):
-            state[key] = tensor
-    model = MDMTransformer(latent_dim=32, num_layers=2, ff_size=len(state["layers.0.linear1.weight"])).eval()
-    model.load_state_dict(state)
-    return model
-
-
+@pytest.mark.parametrize("checkpoint", ["mdm/model000500000.pt", "mdm_ema/model000600000.pt"])
 @pytest.mark.parametrize("case", ["single", "ragged"])
 @pytest.mark.parametrize("branch", ["cond", "uncond"])
-def test_forward_pass_matches_the_official_model(shared, case, branch):
-    model = official_model(shared / "reference/save/mdm/model000500000.pt")
-    expected = load_file(shared / "reference/expected/mdm.safetensors")
+def test_forward_pass_matches_the_official_model(shared, tmp_path, checkpoint, case, branch):
+    root = shared / "reference"
+    path = root / "save" / checkpoint
+    convert_model(path, root / "Mean.npy", root / "Std.npy", tmp_path)
+    model = MDMTransformer.from_pretrained(tmp_path / "transformer")
+    expected = load_file(root / f"expected/{path.parent.name}.safetensors")
     x, t, text, mask, lengths = (expected[f"{case}.{k}"] for k in ("x_t", "t", "text_hidden", "text_mask", "lengths"))
     prediction = model(x, t, text, mask, lengths, drop_text=torch.full((len(x),), branch == "uncond"))
     for ours, theirs, length in zip(prediction, expected[f"{case}.{branch}"], lengths, strict=True):
         torch.testing.assert_close(ours[:length], theirs[:length], atol=1e-4, rtol=0)
+
+
+def test_the_default_config_is_the_papers():
+    with torch.device("meta"):
+        model = MDMTransformer()
+        layer = torch.nn.TransformerDecoderLayer(512, 4, 1024)
+    paper = {
+        "num_features": 263, "latent_dim": 512, "num_layers": 8, "num_heads": 4, "ff_size": 1024, "dropout": 0.1,
+        "text_dim": 768, "max_frames": 196, "mask_frames": True, "emb_before_mask": False, "frames_per_token": 1,
+        "norm_first": False, "rotary": False, "pooled_text": False, "signal_scale": 1, "cosine_steps": None,
+        "known_parts": 0,
+    }  # fmt: skip
+    assert {name: model.config[name] for name in paper} == paper
+    linears = [(263, 512), (512, 512), (512, 512), (768, 512), (512, 263)]  # pose in, time (two), text, pose out
+    outside = sum((inputs + 1) * outputs for inputs, outputs in linears)
+    assert model.num_parameters() == 8 * sum(weight.numel() for weight in layer.parameters()) + outside
 
 
 @pytest.mark.parametrize("length", [1, 7, 12])

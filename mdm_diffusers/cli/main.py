@@ -8,7 +8,9 @@ from typing import Annotated, Any
 
 import tyro
 
+from mdm_diffusers.cli.convert import convert
 from mdm_diffusers.cli.generate import generate
+from mdm_diffusers.cli.push import push
 from mdm_diffusers.cli.styles import styles
 from mdm_diffusers.training.config import StyleTrainingConfig
 
@@ -21,7 +23,13 @@ def train(config: Annotated[StyleTrainingConfig, tyro.conf.arg(name="")]) -> Non
     train_style(config)
 
 
-COMMANDS: dict[str, Callable[..., Any]] = {"generate": generate, "styles": styles, "train": train}
+COMMANDS: dict[str, Callable[..., Any]] = {
+    "generate": generate,
+    "styles": styles,
+    "train": train,
+    "push": push,
+    "convert": convert,
+}
 
 
 @contextmanager
