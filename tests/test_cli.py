@@ -68,7 +68,7 @@ def test_styles_lists_the_thirty(capsys):
     ],
 )
 def test_bad_input_gets_one_line_before_torch_is_imported(arguments, message, tmp_path):
-    script = "import sys; sys.modules['torch'] = None; from mdm_diffusers.cli.main import main; main()"
+    script = "import sys, mdm_diffusers.cli.main as cli\ntry: cli.main()\nfinally: assert 'torch' not in sys.modules"
     result = subprocess.run([sys.executable, "-c", script, *arguments], capture_output=True, text=True)
     assert result.returncode == 1 and len(result.stderr.splitlines()) == 1 and message in result.stderr
     assert not list(tmp_path.iterdir())

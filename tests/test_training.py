@@ -14,7 +14,6 @@ from tiny import sample
 
 from mdm_diffusers import Motion, StyleTrainingConfig, StylizedMotionPipeline, denoising_loss, train_style
 from mdm_diffusers.pipeline.adapter_file import WEIGHT_NAME, read_adapter
-from mdm_diffusers.training import loop
 from mdm_diffusers.training.base import train_base
 from mdm_diffusers.training.clips import take_features
 from mdm_diffusers.training.config import BaseTrainingConfig
@@ -219,7 +218,7 @@ def test_bad_options_are_refused_at_once(config, options):
 
 
 @pytest.mark.parametrize("recipe", ["fast", "paper"])
-def test_a_base_trains_resumes_and_generates(clips, text_encoder, tmp_path, monkeypatch, recipe):
+def test_a_base_trains_resumes_and_generates(clips, text_encoder, tmp_path, recipe):
     data = tmp_path / "HumanML3D"
     for folder in ("new_joint_vecs", "texts"):
         (data / folder).mkdir(parents=True)
@@ -228,17 +227,17 @@ def test_a_base_trains_resumes_and_generates(clips, text_encoder, tmp_path, monk
     np.save(data / "Mean.npy", np.zeros(263))
     np.save(data / "Std.npy", np.full(263, 0.5))
 
-    def train(name):
+    def train(name, on_step=None):
         sizes = {"latent_dim": 16, "num_layers": 1, "num_heads": 2, "ff_size": 16, "batch_size": 4, "steps": 4}
         options = {"recipe": recipe, "text_encoder": str(text_encoder), "checkpoint_every": 2, **sizes}
+        options["on_step"] = on_step
         return StylizedMotionPipeline.from_pretrained(
             train_base(BaseTrainingConfig(data=data, output=tmp_path / name, **options))
         )
 
-    whole, save = train("whole"), loop._save
-    with monkeypatch.context() as patch, pytest.raises(SystemExit):
-        patch.setattr(loop, "_save", lambda *args: (save(*args), sys.exit()))
-        train("resumed")
+    whole = train("whole")
+    with pytest.raises(SystemExit):
+        train("resumed", on_step=lambda step, loss: step == 3 and sys.exit())
     assert train("resumed").transformer.config.fingerprint == whole.transformer.config.fingerprint
     assert whole.transformer.config.fingerprint == whole.transformer.compute_fingerprint()
     assert len(whole("a person walks", 12, 2).motions[0].joints) == 12

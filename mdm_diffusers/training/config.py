@@ -55,6 +55,8 @@ class LoopConfig:
     """accelerate's trackers to log the loss to, such as tensorboard or wandb."""
     overwrite: bool = False
     """Replace a finished result in the output folder."""
+    on_step: Suppress[Callable[[int, float], None] | None] = None
+    """Called after each step with the number of steps done and the loss."""
 
     def __post_init__(self) -> None:
         self.data, self.output = tuple(map(Path, _several(self.data))), Path(self.output)
@@ -91,7 +93,7 @@ class LoopConfig:
         """Identifies the settings that decide the trained weights."""
         free = {"data", "output", "model", "prior", "checkpoint_every", "gradient_accumulation", "report_to"}
         free |= {"overwrite", "preview", "license", "credit", "push_to_hub", "hub_model_id", "public"}
-        free |= {"lora_config", "loss"}
+        free |= {"lora_config", "loss", "on_step"}
         settings = {field.name: getattr(self, field.name) for field in fields(self) if field.name not in free}
         return hashlib.sha256(repr(sorted(settings.items())).encode()).hexdigest()
 

@@ -103,6 +103,8 @@ def run(job: Job, config: LoopConfig, accelerator: Accelerator) -> None:
         accelerator.log({"loss": loss.item()}, step=step)
         if accelerator.is_main_process and ((step + 1) % config.checkpoint_every == 0 or step + 1 == config.steps):
             _save(job, checkpoint, step + 1)
+        if config.on_step:
+            config.on_step(step + 1, loss.item())
     accelerator.unwrap_model(model, keep_fp32_wrapper=False).eval()
     for tracker in accelerator.trackers:
         tracker.finish()
