@@ -7,9 +7,13 @@ The limbs come from the shape of the tree.
 import re
 from dataclasses import dataclass
 
+import torch
 from torch import Tensor
 
-from mdm_diffusers.formats.rig import Rig
+from mdm_diffusers.formats.mapping import RigMapping
+from mdm_diffusers.formats.rig import Animation, Rig
+from mdm_diffusers.motion import skeleton as sk
+from mdm_diffusers.motion.rotations import arc, basis, rotate
 
 
 @dataclass(frozen=True)
@@ -33,6 +37,48 @@ class Humanoid:
     head: int
     arms: tuple[Limb, Limb]
     legs: tuple[Limb, Limb]
+
+
+@dataclass(frozen=True, eq=False)
+class Recognition:
+    """What import and export know about a rig.
+
+    A joint that has turned by `turn` from the T-pose, in canonical axes, has the world rotation
+    `axes @ turn @ axes.T @ t_pose[joint]` in the rig's world.
+
+    Attributes:
+        body: Where the parts are. A part that the rig lacks repeats a neighbour: with no neck, `neck` is `head`; with
+            no collar, an arm's `base` is the chest; with nothing below a wrist or ankle, `tip` is `lower`.
+        axes: (3, 3). Its columns are left, up and forward in the rig's world, so it takes canonical vectors there.
+            Its determinant is -1 for a rig that is a mirror image.
+        t_pose: (joints, 3, 3) world rotations that stand the rig in a T-pose along `axes`: soles flat, and upper and
+            lower arms and legs pointing as in `skeleton.T_POSE_BONES`.
+    """
+
+    body: Humanoid
+    axes: Tensor
+    t_pose: Tensor
+
+
+def recognise(animation: Animation, mapping: RigMapping | None = None) -> Recognition:
+    """Find the person in an animation, or in `rig.at_rest()`. Raises `ValueError` with the cause if there is none."""
+    rig = animation.rig
+    body = find_humanoid(rig, animation.translations[-1].norm(dim=-1))
+    rotations, rest = (values[0] for values in rig.at_rest().world())
+    left, right = (rest[leg.upper] for leg in body.legs)
+    trunk = rest[body.head] - rest[body.pelvis]
+    up = trunk.sign() * (trunk.abs() == trunk.abs().max())
+    axes = basis((left - right) * (1 - up.abs()), up)
+    turns = torch.eye(3).repeat(len(rest), 1, 1)
+    bones = ((sk.L_KNEE, sk.L_ANKLE), (sk.R_KNEE, sk.R_ANKLE), (sk.L_ELBOW, sk.L_WRIST), (sk.R_ELBOW, sk.R_WRIST))
+    for limb, (upper, lower) in zip(body.legs + body.arms, bones, strict=True):
+        for start, end, bone in ((limb.upper, limb.middle, upper), (limb.middle, limb.lower, lower)):
+            turn = arc(rotate(turns[start], rest[end] - rest[start]), axes @ sk.T_POSE_BONES[bone]) @ turns[start]
+            turns[[joint for joint in range(len(rest)) if start in rig.lineage(joint)]] = turn
+    for leg in body.legs:
+        turn = arc(rest[leg.upper] - rest[leg.lower], up)
+        turns[[joint for joint in range(len(rest)) if leg.lower in rig.lineage(joint)]] = turn
+    return Recognition(body, axes, turns @ rotations)
 
 
 def find_humanoid(rig: Rig, lengths: Tensor) -> Humanoid:

@@ -13,14 +13,16 @@ class Rig:
     """A tree of joints, parents before children.
 
     Attributes:
-        names: One per joint. A tip (BVH's End Site) is a joint with an empty name.
+        names: One per joint; any may be empty. BVH's End Site is a joint with no name; glTF's leaves have none.
         parents: Index of each joint's parent; -1 for the root.
         offsets: (joints, 3) rest position in the parent's frame, in the file's units.
+        rotations: (joints, 3, 3) rest rotation relative to the parent, as in glTF. BVH has none.
     """
 
     names: tuple[str, ...]
     parents: tuple[int, ...]
     offsets: Tensor
+    rotations: Tensor | None = None
 
     def lineage(self, joint: int) -> list[int]:
         """The joints from the root down to `joint`."""
@@ -30,8 +32,9 @@ class Rig:
         return chain[::-1]
 
     def at_rest(self) -> "Animation":
-        """One frame with every rotation zero."""
-        return Animation(self, torch.eye(3).expand(1, len(self.names), 3, 3), self.offsets[None], fps=1)
+        """One frame in the rest pose."""
+        rotations = torch.eye(3).expand(len(self.names), 3, 3) if self.rotations is None else self.rotations
+        return Animation(self, rotations[None], self.offsets[None], fps=1)
 
 
 @dataclass(frozen=True, eq=False)
