@@ -24,7 +24,7 @@ def locate(source: PathLike, kind: Kind) -> Path | None:
         return path
     if text.lower() in known:
         return known[text.lower()]
-    if len(path.parts) < 2 and not path.suffix and not text.endswith(("/", "\\")):
+    if not path.suffix and "/" not in text and "\\" not in text:
         nearest = difflib.get_close_matches(text.lower(), known, n=1, cutoff=0.4)
         hint = f"Did you mean {nearest[0]!r}? " if nearest else ""
         listing = "`mdm styles` lists the bundled ones" if kind == "adapters" else f"Bundled: {', '.join(known)}"

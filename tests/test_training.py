@@ -8,12 +8,14 @@ import numpy as np
 import pytest
 import torch
 from bodies import walk
+from diffusers import DDPMScheduler
 from peft import LoraConfig
 from safetensors.torch import load_file
 from tiny import sample
 
 from mdm_diffusers import Motion, StyleTrainingConfig, StylizedMotionPipeline, denoising_loss, train_style
 from mdm_diffusers.pipeline.adapter_file import WEIGHT_NAME, read_adapter
+from mdm_diffusers.pipeline.schedule import cosine_scheduler, training_scheduler
 from mdm_diffusers.training.base import train_base
 from mdm_diffusers.training.clips import take_features
 from mdm_diffusers.training.config import BaseTrainingConfig
@@ -70,6 +72,14 @@ def test_the_prior_shares_the_timesteps_and_is_weighted_by_lambda(config, clips)
     batch, losses = calls[0]
     assert torch.equal(batch.timesteps[:2], batch.timesteps[2:])
     torch.testing.assert_close((losses * batch.weights).mean(), losses[:2].mean() + 0.25 * losses[2:].mean())
+
+
+def test_training_timesteps_spread_the_bases_own_schedule():
+    linear = DDPMScheduler(num_train_timesteps=100, beta_start=1e-3, beta_end=0.2)
+    for base in (linear, cosine_scheduler(100)):
+        assert torch.equal(training_scheduler(base, None).betas, base.betas)
+        finer = training_scheduler(base, 1000).alphas_cumprod[9::10]
+        torch.testing.assert_close(finer, base.alphas_cumprod, atol=0.02, rtol=0)
 
 
 @pytest.mark.parametrize(

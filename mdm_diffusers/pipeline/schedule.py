@@ -18,6 +18,14 @@ def cosine_scheduler(num_train_timesteps: int) -> DDPMScheduler:
     )
 
 
+def training_scheduler(template: SchedulerMixin, steps: int | None) -> DDPMScheduler:
+    """A model's noise schedule, whichever sampler it has, spread over `steps` steps; by default its own number."""
+    own = template.config
+    stretch = own.num_train_timesteps / (steps or own.num_train_timesteps)
+    betas = {name: own[name] * stretch for name in ("beta_start", "beta_end")}  # only a linear schedule reads them
+    return DDPMScheduler.from_config(own, num_train_timesteps=steps or own.num_train_timesteps, **betas)
+
+
 def start_schedule(template: SchedulerMixin, steps: int | None, device: torch.device) -> tuple[SchedulerMixin, Tensor]:
     """A copy of a scheduler that is set for one run of `steps` steps, by default all of them, and its timesteps."""
     config = template.config

@@ -19,7 +19,7 @@ from mdm_diffusers.pipeline.adapter_file import WEIGHT_NAME, StyleAdapter, descr
 from mdm_diffusers.pipeline.pipeline import StylizedMotionPipeline
 from mdm_diffusers.pipeline.prompts import token_of, with_styles
 from mdm_diffusers.pipeline.publish import check_can_push, push_style
-from mdm_diffusers.pipeline.schedule import cosine_scheduler
+from mdm_diffusers.pipeline.schedule import training_scheduler
 from mdm_diffusers.training.batches import Batch, Example, choose, make_batch, paper_length, with_total_frequency
 from mdm_diffusers.training.clips import read_takes
 from mdm_diffusers.training.config import StyleTrainingConfig
@@ -80,7 +80,7 @@ def _train(
     with accelerator.main_process_first():
         prior = prior_examples(config, pipe)
     states = _LazyStates(pipe, {token_of(name): token for name, token in tokens.items()})
-    scheduler = cosine_scheduler(config.train_timesteps or pipe.scheduler.config.num_train_timesteps)
+    scheduler = training_scheduler(pipe.scheduler, config.train_timesteps)
     crop = min(config.crop_frames, model.config.max_frames)
     count = config.batch_size
 
