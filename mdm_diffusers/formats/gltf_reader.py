@@ -1,0 +1,211 @@
+"""Reading the skeleton and the clips of a glTF file.
+
+A `Rig` has no scale, so the nodes' scales are folded into its offsets: its joints lie where the scene has them.
+"""
+
+import math
+from collections import Counter
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import roma
+import torch
+from scipy.interpolate import CubicHermiteSpline
+from torch import Tensor
+from torch.nn.functional import normalize
+
+from mdm_diffusers.formats.gltf_file import Gltf, expecting_gltf
+from mdm_diffusers.formats.rig import Animation, Rig
+from mdm_diffusers.motion.rotations import rotate
+
+MAX_NODES, MAX_JOINTS, MAX_DEPTH = 100_000, 1000, 200
+MAX_SECONDS, MAX_POSES = 3600, 10**7  # poses: frames times joints
+_DEFAULTS = {"translation": (0, 0, 0), "rotation": (0, 0, 0, 1), "scale": (1, 1, 1)}
+_HERMITE = CubicHermiteSpline([0, 1], np.eye(4)[:2], np.eye(4)[2:])  # the weights of two values and two slopes
+
+
+@dataclass(frozen=True, eq=False)
+class Armature:
+    """The skeleton in a glTF document.
+
+    Attributes:
+        nodes: Each joint's node. A root that only gathers several top-level nodes has -1.
+        pose: The nodes' own translation, rotation and scale, each (1, joints, 3 or 4).
+    """
+
+    document: Gltf
+    rig: Rig
+    nodes: tuple[int, ...]
+    pose: dict[str, Tensor]
+
+    def to_tracks(self, animation: Animation) -> tuple[Tensor, Tensor]:
+        """An animation of `rig` as the nodes' own rotation matrices and translations."""
+        stretches = _fold_scales(self.rig.parents, self.pose)[2]
+        translations = rotate(torch.linalg.pinv(torch.cat(stretches)), animation.translations)
+        return animation.rotations * _half_turns(self.pose["scale"]), translations
+
+
+def read_gltf(path: Path, clip: str | None = None) -> Animation:
+    """One clip of a `.glb` or `.gltf`, in the scene's units. `clip` may be left out if the file has only one.
+
+    Raises `ValueError` with the cause and the cure if it cannot be read.
+    """
+    return read_clip(read_armature(Gltf.read(path)), clip)
+
+
+@expecting_gltf()
+def clip_names(document: Gltf) -> list[str]:
+    """The names of a document's clips. One without a name goes by its number, from 0."""
+    return [str(clip.get("name") or index) for index, clip in enumerate(document.json.get("animations", []))]
+
+
+@expecting_gltf()
+def read_armature(document: Gltf) -> Armature:
+    """The skeleton of the largest skin, with the nodes above it. Without a skin, the largest tree of nodes."""
+    all_nodes = document.json.get("nodes", [])
+    lineages = _lineages(all_nodes)
+    skins = sorted((set(skin["joints"]) for skin in document.json.get("skins", [])), key=len)
+    if skins:
+        bones = skins[-1].union(*(skin for skin in skins if skin & skins[-1]))
+        loose = (node for node in lineages if bones.intersection(lineages[node]))  # tips, and bones of other skins
+        bones |= {node for node in loose if not {"mesh", "camera"} & all_nodes[node].keys()}
+    else:
+        largest = Counter(lineage[0] for lineage in lineages.values()).most_common(1)[0][0]
+        bones = {node for node, lineage in lineages.items() if lineage[0] == largest}
+    bones = {node for bone in bones for node in lineages[bone]}
+    if len(bones) > MAX_JOINTS:
+        raise ValueError(f"its skeleton has more than {MAX_JOINTS} joints. Export only the deforming bones")
+    nodes = [node for node in lineages if node in bones]
+    if sum(len(lineages[node]) == 1 for node in nodes) > 1:
+        nodes.insert(0, -1)
+    parents = (-1, *(nodes.index((-1, *lineages[node])[-2]) for node in nodes[1:]))
+    entries = [all_nodes[node] if node >= 0 else {"name": "Scene"} for node in nodes]
+    names = tuple(str(entry.get("name") or f"node{node}") for node, entry in zip(nodes, entries, strict=True))
+    transforms = [_transform(entry) for entry in entries]
+    pose = {path: torch.from_numpy(np.stack([own[path] for own in transforms]))[None] for path in _DEFAULTS}
+    rotations, translations, _ = _fold_scales(parents, pose)
+    return Armature(document, Rig(names, parents, translations[0], rotations[0]), tuple(nodes), pose)
+
+
+@expecting_gltf()
+def read_clip(armature: Armature, clip: str | None = None) -> Animation:
+    """A clip, sampled evenly from its first key to its last, at 20 to 60 fps and on its keys where they allow."""
+    document, names = armature.document, clip_names(armature.document)
+    if not names:
+        raise ValueError("it has no animation. Export it with its clips")
+    if clip not in names and (clip is not None or len(names) > 1):
+        problem = f"it has {len(names)} clips" if clip is None else f"it has no clip named {clip!r}"
+        raise ValueError(f"{problem}. Choose one as the clip: {', '.join(names)}")
+    source, tracks = document.json["animations"][names.index(clip) if clip else 0], {}
+    for channel in source["channels"]:
+        target = channel["target"]
+        if target.get("node") in armature.nodes and target["path"] in _DEFAULTS:
+            tracks[target["path"], armature.nodes.index(target["node"])] = source["samplers"][channel["sampler"]]
+    if not tracks:
+        raise ValueError("the clip does not move the skeleton. Choose another, or bake it onto the bones")
+    keys = {index: document.array(index).astype(float) for index in {track["input"] for track in tracks.values()}}
+    times, fps = _frame_times(list(keys.values()), len(armature.nodes))
+    pose = {path: values.repeat(len(times), 1, 1) for path, values in armature.pose.items()}
+    for (path, joint), track in tracks.items():
+        values, kind = document.array(track["output"]), track.get("interpolation", "LINEAR")
+        if values.shape != (len(keys[track["input"]]) * (3 if kind == "CUBICSPLINE" else 1), len(_DEFAULTS[path])):
+            raise ValueError(f"the {path} keys of {armature.rig.names[joint]} do not fit their times. Export it again")
+        pose[path][:, joint] = _sample(keys[track["input"]], values, kind, times)
+    rotations, translations, _ = _fold_scales(armature.rig.parents, pose)
+    return Animation(armature.rig, rotations, translations, fps)
+
+
+def _lineages(nodes: list[dict[str, Any]]) -> dict[int, tuple[int, ...]]:
+    """For each node, the nodes from the top down to it. Parents come first."""
+    if not 0 < len(nodes) <= MAX_NODES:
+        raise ValueError(f"it has {len(nodes)} nodes, and must have 1 to {MAX_NODES}. Export one rigged character")
+    children = [child for node in nodes for child in node.get("children", [])]
+    tops = set(range(len(nodes))).difference(children)
+    if len(tops) + len(children) != len(nodes):
+        raise ValueError("a node has two parents, or a child that does not exist. Export it again")
+    lineages: dict[int, tuple[int, ...]] = {}
+    pending: list[tuple[int, ...]] = [(top,) for top in sorted(tops, reverse=True)]
+    while pending:
+        lineage = pending.pop()
+        if len(lineage) > MAX_DEPTH:
+            raise ValueError(f"its nodes are nested more than {MAX_DEPTH} deep. Export only the character")
+        lineages[lineage[-1]] = lineage
+        pending += [(*lineage, child) for child in reversed(nodes[lineage[-1]].get("children", []))]
+    if len(lineages) < len(nodes):
+        raise ValueError("its nodes form a cycle. Export it again")
+    return lineages
+
+
+def _transform(node: dict[str, Any]) -> dict[str, np.ndarray]:
+    """A node's translation, rotation and scale, whether it states them or a matrix."""
+    fields = _DEFAULTS | {"matrix": np.eye(4).ravel()}
+    with np.errstate(over="ignore"):
+        own = {path: np.array(node.get(path, default), dtype=np.float32) for path, default in fields.items()}
+    if not all(own[path].shape == np.shape(fields[path]) and np.isfinite(own[path]).all() for path in own):
+        raise ValueError(f"node {node.get('name', '')!r} has a value that is missing or not finite. Export it again")
+    if "matrix" in node:
+        columns = own["matrix"].reshape(4, 4)[:, :3]
+        scale = np.linalg.norm(columns[:3], axis=1) * (-1 if np.linalg.det(columns[:3]) < 0 else 1)
+        rotation = roma.rotmat_to_unitquat(torch.from_numpy(columns[:3].T / np.where(scale, scale, 1)))
+        return {"translation": columns[3], "rotation": rotation.numpy(), "scale": scale}
+    return own
+
+
+def _half_turns(scales: Tensor) -> Tensor:
+    """The rotation in negative scales (..., 3), as factors (..., 1, 3) for a matrix's columns."""
+    signs = torch.where(scales < 0, -1.0, 1.0)
+    return (signs * signs.prod(dim=-1, keepdim=True))[..., None, :]
+
+
+def _fold_scales(parents: tuple[int, ...], pose: dict[str, Tensor]) -> tuple[Tensor, Tensor, list[Tensor]]:
+    """Rotations and translations that need no scale, and the matrices by which each translation was stretched."""
+    turns = _half_turns(pose["scale"])
+    rotations = roma.unitquat_to_rotmat(normalize(pose["rotation"], dim=-1)).mul_(turns)
+    scales = pose["scale"][..., None, :] * turns
+    passed_on = {-1: torch.eye(3)[None]}
+    for joint, parent in enumerate(parents):
+        if joint in parents:
+            passed_on[joint] = rotations[:, joint].mT @ passed_on[parent] @ rotations[:, joint] * scales[:, joint]
+    stretches = [passed_on[parent] for parent in parents]
+    translations = torch.stack(list(map(rotate, stretches, pose["translation"].unbind(dim=1))), dim=1)
+    if not translations.sum().isfinite() or not pose["rotation"].norm(dim=-1).gt(1e-6).all():
+        raise ValueError("it has an empty rotation, or a position that is not finite. Repair it and export it again")
+    return rotations, translations, stretches
+
+
+def _frame_times(keys: list[np.ndarray], joints: int) -> tuple[np.ndarray, float]:
+    if any(times.ndim != 1 or (np.diff(times) < 0).any() for times in keys):
+        raise ValueError("its key times are out of order. Export it again")
+    start, seconds = min(times[0] for times in keys), max(times[-1] for times in keys) - min(t[0] for t in keys)
+    steps = np.diff(np.unique(max(keys, key=len)))
+    rate = 1 / max(float(np.median(steps)), 1e-4) if len(steps) else 30
+    rate = rate * math.ceil(19.9 / rate) / math.ceil(rate / 61)
+    if seconds > MAX_SECONDS or seconds * rate * joints > MAX_POSES:
+        raise ValueError(f"the clip lasts {seconds:.0f} s, which is too long for {joints} joints. Split it into takes")
+    intervals = round(seconds * rate)
+    return start + np.linspace(0, seconds, intervals + 1), round(float(intervals / seconds), 4) if intervals else 30
+
+
+def _sample(keys: np.ndarray, values: np.ndarray, kind: str, times: np.ndarray) -> Tensor:
+    """A track at `times`. It holds its first and last values outside its keys."""
+    times, distinct = times.clip(keys[0], keys[-1]), np.append(np.diff(keys) > 0, True)
+    keys, values = keys[distinct], values.reshape(len(keys), -1, values.shape[-1])[distinct]
+    if kind == "STEP" or len(keys) == 1:  # the slack covers key times that were rounded up
+        return torch.from_numpy(values[np.searchsorted(keys, times + 1e-4) - 1, values.shape[1] // 2])
+    before = (np.searchsorted(keys, times, side="right") - 1).clip(max=len(keys) - 2)
+    span = np.diff(keys)[before, None]
+    share = torch.from_numpy((times[:, None] - keys[before, None]) / span).float()
+    first, second = torch.from_numpy(values[before]), torch.from_numpy(values[before + 1])
+    if kind == "CUBICSPLINE":  # a key is its in-tangent, its value and its out-tangent
+        weights = torch.from_numpy(_HERMITE(share[:, 0].numpy())).float()[..., None]
+        slopes = torch.stack([first[:, 2], second[:, 0]], dim=1) * torch.from_numpy(span).float()[..., None]
+        return (weights * torch.cat([first[:, 1:2], second[:, 1:2], slopes], dim=1)).sum(dim=1)
+    first, second = first[:, 0], second[:, 0]
+    if values.shape[-1] == 3:
+        return torch.lerp(first, second, share)
+    cosine = (normalize(first, dim=-1) * normalize(second, dim=-1)).sum(dim=-1, keepdim=True)
+    turn = cosine.abs().clamp(max=1).acos() / math.pi  # a slerp, up to its length
+    second = torch.where(cosine < 0, -second, second)
+    return (1 - share) * ((1 - share) * turn).sinc() * first + share * (share * turn).sinc() * second
