@@ -3,7 +3,7 @@
 import hashlib
 import os
 from collections.abc import Callable
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 from diffusers.configuration_utils import ConfigMixin, register_to_config
@@ -42,7 +42,7 @@ class MDMTransformer(ModelMixin, ConfigMixin, PeftAdapterMixin):
         fingerprint: Identifies the trained weights; casting and fusing leave it alone.
     """
 
-    _keep_in_fp32_modules = ("feature_mean", "feature_std")
+    _keep_in_fp32_modules: ClassVar = ["feature_mean", "feature_std"]  # diffusers ignores a tuple
     feature_mean: Tensor
     feature_std: Tensor
     text_mean: Tensor
