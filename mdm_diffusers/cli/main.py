@@ -11,6 +11,7 @@ import tyro
 from mdm_diffusers.cli.convert import convert
 from mdm_diffusers.cli.generate import generate
 from mdm_diffusers.cli.push import push
+from mdm_diffusers.cli.studio import studio
 from mdm_diffusers.cli.styles import styles
 from mdm_diffusers.training.config import StyleTrainingConfig
 
@@ -29,6 +30,7 @@ COMMANDS: dict[str, Callable[..., Any]] = {
     "train": train,
     "push": push,
     "convert": convert,
+    "studio": studio,
 }
 
 
