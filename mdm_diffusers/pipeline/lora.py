@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import torch
 from peft import LoraConfig
@@ -50,7 +51,7 @@ def read_strengths(model: nn.Module, adapters: Mapping[str, StyleAdapter]) -> di
 
 def plain_linear(model: nn.Module, name: str) -> nn.Linear:
     """The linear layer of that name, from under PEFT's wrapper if it has one."""
-    layer = model.get_submodule(name)
+    layer: Any = model.get_submodule(name)
     return layer.get_base_layer() if isinstance(layer, LoraLayer) else layer
 
 

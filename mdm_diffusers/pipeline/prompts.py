@@ -5,7 +5,9 @@ from collections.abc import Collection, Sequence
 
 from mdm_diffusers.pipeline.text import STYLE_TOKEN
 
-_STYLE_PHRASE = re.compile(r"(?: ?,| and)?(?: ?\bin(?: the)?)?(?: ?<[\w-]+>)+(?: style\b)?(?:\.$)?", re.I)
+_LEAD, _TOKEN, _STYLE = r"(?: ?,| and)?(?: ?\bin(?: the)?)? ?", r"<[\w-]+>", r"(?: style\b)?"
+# A run of tokens, as in " in <old> style and in <drunk> style.", with the words before and after it.
+_STYLE_PHRASE = re.compile(rf"({_LEAD}){_TOKEN}(?:{_STYLE}{_LEAD}{_TOKEN})*({_STYLE}(?:\.$)?)", re.I)
 
 
 def token_of(style: str) -> str:
@@ -29,8 +31,10 @@ def keep_tokens(prompt: str, tokens: Collection[str]) -> str:
     """The prompt without any other style token, nor the words around it, as in " in <old> style"."""
 
     def rewrite(phrase: re.Match[str]) -> str:
-        kept = STYLE_TOKEN.sub(lambda token: token[0] if token[0].lower() in tokens else "", phrase[0])
-        return kept if tokens_in(kept) else ""
+        found, (before, after) = STYLE_TOKEN.findall(phrase[0]), phrase.groups()
+        if (kept := [token for token in found if token.lower() in tokens]) == found:
+            return phrase[0]
+        return before + (" style and in " if "style" in after else " ").join(kept) + after if kept else ""
 
     return _STYLE_PHRASE.sub(rewrite, " ".join(prompt.split()))
 
@@ -38,7 +42,7 @@ def keep_tokens(prompt: str, tokens: Collection[str]) -> str:
 def with_styles(prompt: str, adapters: Sequence[Collection[str]]) -> str:
     """The prompt with a token of each adapter, given as their tokens, and with no others."""
     prompt = keep_tokens(prompt, {token for tokens in adapters for token in tokens})
-    missing = []
+    missing: list[str] = []
     for tokens in adapters:
         if tokens_in(prompt).isdisjoint(tokens):
             if len(tokens) > 1:

@@ -92,7 +92,7 @@ class StoredPipeline(DiffusionPipeline, StyleLoaderMixin):
                 style.adapter.save(draft / _BAKED_STYLE.format(index))
             for path in draft.glob("*/*.safetensors"):
                 shutil.copymode(draft / self.config_name, path)  # safetensors leaves them readable by the owner alone
-            for path in draft.glob("*/*config.json"):
+            for path in (draft / self.config_name, *draft.glob("*/*config.json")):
                 _forget_origin(path)
             if self._card_files and not (folder / CARD_NAME).exists():
                 for name, content in self._card_files.items():
