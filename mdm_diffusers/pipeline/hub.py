@@ -32,6 +32,10 @@ def hub_call(repo_id: str) -> Iterator[None]:
         yield
     except (errors.HTTPError, errors.LocalEntryNotFoundError, errors.OfflineModeIsEnabled) as error:
         raise _explain(error, repo_id) from error
+    except RuntimeError as error:
+        if isinstance(error.__cause__, errors.HTTPError):  # as the client reports a failed upload
+            raise _explain(error.__cause__, repo_id) from error
+        raise
     finally:
         hooks.remove(_limit_silence)
 
@@ -53,10 +57,11 @@ def _explain(error: BaseException, repo_id: str) -> OSError:
         return FileNotFoundError(f"{repo_id} has no such revision. Name one of its branches, tags or commits.")
     status = error.response.status_code
     # Without a login, the Hub answers 401 for a missing repo as for a private one.
-    if status == 404 or type(error) is errors.RepositoryNotFoundError:
-        return FileNotFoundError(f"There is no folder or Hub repo {repo_id}, or it is private. {LOG_IN}, if so.")
+    is_hidden = status == 401 and "authorization" not in error.response.request.headers
+    if status == 404 or (is_hidden and not isinstance(error, errors.GatedRepoError)):
+        return FileNotFoundError(f"There is no folder or Hub repo {repo_id}. If it is private: {LOG_IN}.")
     if status in (401, 403):
-        return PermissionError(f"The Hub refused access to {repo_id} ({status}). {LOG_IN}, with a token that has it.")
+        return PermissionError(f"The Hub refused access to {repo_id} ({status}). {LOG_IN}, with the right token.")
     reason = " ".join((error.server_message or error.response.reason_phrase).split())
     cure = " Try again later." if status == 429 or status >= 500 else ""
     return OSError(f"The Hub answered {status} for {repo_id}: {reason.rstrip('.')}.{cure}")
