@@ -7,14 +7,7 @@ import pytest
 import torch
 from hypothesis import settings
 from hypothesis import strategies as st
-from hypothesis.stateful import (
-    RuleBasedStateMachine,
-    initialize,
-    invariant,
-    precondition,
-    rule,
-    run_state_machine_as_test,
-)
+from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule, run_state_machine_as_test
 from tiny import random_adapter, sample
 
 from mdm_diffusers import StylizedMotionPipeline
@@ -83,16 +76,16 @@ class Calls(RuleBasedStateMachine):
         self.pipe.unfuse_lora()
         self.fused = False
 
-    @rule(fuse_first=st.booleans())
-    def unload(self, fuse_first):
+    @rule(fuse_first=st.booleans(), reload=st.booleans())
+    def unload(self, fuse_first, reload):
         if fuse_first:
             self.fuse()
         self.pipe.unload_lora_weights()
         self.baked += self.in_use() if self.fused else []
         self.loaded, self.active, self.fused = {}, {}, False
+        if reload:
+            self.save_and_reload()
 
-    @precondition(lambda self: not self.loaded)
-    @rule()
     def save_and_reload(self):
         with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
             self.pipe.save_pretrained(folder)
@@ -114,4 +107,4 @@ class Calls(RuleBasedStateMachine):
 
 def test_any_sequence_of_calls(pipe):
     sample(pipe)  # loads the text encoder once, for all the copies
-    run_state_machine_as_test(lambda: Calls(pipe), settings=settings(max_examples=15, stateful_step_count=12))
+    run_state_machine_as_test(lambda: Calls(pipe), settings=settings(max_examples=25, stateful_step_count=12))
