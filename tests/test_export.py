@@ -113,7 +113,8 @@ def play_glb(path):
 
     (clip,), (skin,) = document.animations, document.skins
     tracks = {(c.target.node, c.target.path): read(clip.samplers[c.sampler].output) for c in clip.channels}
-    times, world = read(clip.samplers[0].input)[:, 0], {}
+    times, world = max((read(sampler.input)[:, 0] for sampler in clip.samplers), key=len), {}
+    tracks = {key: values if len(values) == len(times) else values[0] for key, values in tracks.items()}
 
     def visit(index, parent):
         node, local = document.nodes[index], np.tile(np.eye(4), (len(times), 1, 1))
@@ -250,7 +251,7 @@ def test_a_failed_export_leaves_the_old_file(tmp_path, monkeypatch):
 @pytest.mark.parametrize(
     ("name", "fps", "message"),
     [
-        ("a.fbx", None, r"\.bvh, \.glb"),
+        ("a.dae", None, r"\.bvh, \.glb"),
         ("a", None, "extension"),
         ("folder.glb", None, "is a folder"),
         ("file/inside/a.glb", None, "Cannot write"),

@@ -1,14 +1,11 @@
 """`mdm generate`."""
 
 import re
-import sys
-from pathlib import Path
-from typing import Annotated
 
 import tyro
 
 from mdm_diffusers.bundled import DEFAULT_MODEL, locate
-from mdm_diffusers.formats.targets import check_output
+from mdm_diffusers.cli.export import DestinationOptions
 
 MAX_SECONDS = 9.8  # MDM's 196 frames
 
@@ -16,13 +13,11 @@ MAX_SECONDS = 9.8  # MDM's 196 frames
 def generate(
     prompt: str,
     /,
-    output: Annotated[Path, tyro.conf.arg(aliases=["-o"])],
+    destination: DestinationOptions,
     style: tyro.conf.UseAppendAction[tuple[str, ...]] = (),
     seconds: float = 6,
     seed: int | None = None,
     model: str = DEFAULT_MODEL,
-    fps: float | None = None,
-    in_place: bool = False,
     steps: int | None = None,
     guidance: float | None = None,
 ) -> None:
@@ -30,13 +25,10 @@ def generate(
 
     Args:
         prompt: What the person does, as in "a person dances".
-        output: The file to write: .glb, .bvh, .html, .mp4, .gif or .npy.
         style: A bundled style, a folder or a Hub id, with an optional strength as in drunk:0.5. Repeat it to mix.
         seconds: The motion's length, up to 9.8.
         seed: Repeats a motion. By default one is drawn, and printed.
         model: The base model: a bundled name, a folder or a Hub id.
-        fps: The file's frame rate; 20 by default.
-        in_place: Remove the travel over the floor.
         steps: Denoising steps; by default the model's own number.
         guidance: How strongly the prompt is followed; by default the model's own scale.
     """
@@ -46,17 +38,16 @@ def generate(
         raise ValueError(f"--seconds must be from 0.05 to {MAX_SECONDS}, not {seconds:g}.")
     if not 0 <= (seed or 0) < 2**63:
         raise ValueError(f"--seed must be from 0 to 2^63 - 1, not {seed}.")
-    check_output(output, fps)
     strengths = dict(map(_style_and_strength, style))
     for source in strengths:
         locate(source, "adapters")
     locate(model, "pipelines")
+    destination.check()
 
     import torch
     from accelerate import PartialState
     from diffusers.utils import logging
 
-    from mdm_diffusers.formats.export import export_motion
     from mdm_diffusers.motion.motion import FPS
     from mdm_diffusers.pipeline.pipeline import StylizedMotionPipeline
 
@@ -71,7 +62,7 @@ def generate(
     seed = torch.seed() % 10**6 if seed is None else seed
     generator = torch.Generator().manual_seed(seed)
     motion = pipe(prompt, round(seconds * FPS), steps, guidance, generator=generator).motions[0]
-    print(f"Wrote {export_motion(motion, output, fps=fps, in_place=in_place)} (seed {seed})", file=sys.stderr)
+    destination.write(motion, f"seed {seed}")
 
 
 def _style_and_strength(text: str) -> tuple[str, float]:

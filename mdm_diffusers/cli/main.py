@@ -9,6 +9,7 @@ from typing import Annotated, Any
 import tyro
 
 from mdm_diffusers.cli.convert import convert
+from mdm_diffusers.cli.export import export
 from mdm_diffusers.cli.generate import generate
 from mdm_diffusers.cli.push import push
 from mdm_diffusers.cli.studio import studio
@@ -26,6 +27,7 @@ def train(config: Annotated[StyleTrainingConfig, tyro.conf.arg(name="")]) -> Non
 
 COMMANDS: dict[str, Callable[..., Any]] = {
     "generate": generate,
+    "export": export,
     "styles": styles,
     "train": train,
     "push": push,

@@ -9,31 +9,33 @@ import torch
 from torch import Tensor
 
 from mdm_diffusers.formats.rig import Animation
+from mdm_diffusers.formats.world import moving_joints, without_rest_rotations
 
 _ORDERS = ("ZXY", "ZYX", "XZY", "YXZ", "XYZ", "YZX")  # the commonest first
 _SAFE_MIDDLE_ANGLE = np.sin(np.radians(65))
 
 
-def write_bvh(animation: Animation, path: Path, scale: float = 1) -> None:
+def write_bvh(animation: Animation, path: Path, scale: float = 1, root_offset: bool = False) -> None:
     """Write the animation with its lengths multiplied by `scale`.
 
     The root, and any joint that leaves its offset, gets position channels. Their values replace the offset.
+    Some readers add the root's offset to its position instead, so it is written as zero unless `root_offset`.
     """
-    rig = animation.rig
-    moves = ((animation.translations - rig.offsets).abs() > 1e-6 * rig.offsets.abs().max()).any(dim=2).any(dim=0)
+    if animation.rig.rotations is not None:
+        animation = without_rest_rotations(animation)
+    rig, moving = animation.rig, moving_joints(animation)
     columns: list[np.ndarray] = []
 
     def describe(joint: int, indent: str) -> Iterator[str]:
         name = "_".join(rig.names[joint].split())
-        # Some readers add the root's offset to its position and some replace it; zero suits both.
-        offset = rig.offsets[joint] * scale if joint else torch.zeros(3)
+        offset = rig.offsets[joint] * scale if joint or root_offset else torch.zeros(3)
         yield indent + (f"{'JOINT' if joint else 'ROOT'} {name}" if name else "End Site")
         yield indent + "{"
         yield indent + "\tOFFSET " + " ".join(f"{value:.5f}" for value in offset.tolist())
         if name:
             order, angles = _euler_angles(animation.rotations[:, joint])
             channels = [f"{axis}rotation" for axis in order]
-            if moves[joint] or not joint:
+            if joint in moving or not joint:
                 channels[:0] = [f"{axis}position" for axis in "XYZ"]
                 columns.append(animation.translations[:, joint].double().numpy() * scale)
             columns.append(angles)

@@ -1,6 +1,7 @@
 """The canonical skeleton as a rig, and a `Motion` as an animation of it."""
 
 import torch
+from torch.nn.functional import pad
 
 from mdm_diffusers.formats.rig import Animation, Rig
 from mdm_diffusers.motion import skeleton as sk
@@ -36,3 +37,10 @@ def to_animation(motion: Motion, fps: float | None = None) -> Animation:
     tips = torch.eye(3).expand(len(translations), len(_TIPS), 3, 3)
     rotations = torch.cat([local_rotations(motion.joints, motion.fps), tips], dim=1)
     return Animation(RIG, rotations, translations, motion.fps)
+
+
+def under_root(animation: Animation) -> Animation:
+    """An animation of `RIG`, with a joint named Root before the others that rests at the origin."""
+    rig = Rig(("Root", *RIG.names), (-1, *(parent + 1 for parent in RIG.parents)), pad(RIG.offsets, (0, 0, 1, 0)))
+    rotations = torch.cat([torch.eye(3).expand(len(animation.rotations), 1, 3, 3), animation.rotations], dim=1)
+    return Animation(rig, rotations, pad(animation.translations, (0, 0, 1, 0)), animation.fps)

@@ -1,57 +1,71 @@
-"""Writing binary glTF."""
+"""Writing glTF: the mannequin, and a clip on any skeleton."""
 
-from collections.abc import Mapping
-from pathlib import Path
+from typing import Any
 
 import numpy as np
-import pygltflib as gl
 import torch
 
 from mdm_diffusers.formats import mannequin
-from mdm_diffusers.formats.rig import Animation
+from mdm_diffusers.formats.canonical import RIG
+from mdm_diffusers.formats.gltf_file import INDICES, VERTICES, Gltf
+from mdm_diffusers.formats.gltf_reader import Armature, clip_names
+from mdm_diffusers.formats.rig import Animation, Rig
 from mdm_diffusers.motion.signals import continuous_quaternions
 
-_COMPONENTS = {"float32": gl.FLOAT, "uint16": gl.UNSIGNED_SHORT, "uint8": gl.UNSIGNED_BYTE}
-_TYPES = {(): gl.SCALAR, (3,): gl.VEC3, (4,): gl.VEC4, (4, 4): gl.MAT4}
+
+def with_clip(armature: Armature, animation: Animation, name: str, extras: dict[str, float]) -> Gltf:
+    """A copy of the armature's document with one more clip. A name that is taken gets a number.
+
+    Every bone is keyed, so that none keeps a pose from the clip before. Other nodes are keyed only if they move.
+    """
+    document, taken = armature.document.copy(), clip_names(armature.document)
+    names = [name, *(f"{name}_{number}" for number in range(2, len(taken) + 2))]
+    clip: dict[str, Any] = {"name": next(name for name in names if name not in taken), "channels": [], "samplers": []}
+    times = np.arange(len(animation.rotations)) / animation.fps
+    every_frame, ends = document.add_array(times), None
+    rotations, translations = armature.to_tracks(animation)
+    rest = animation.rig.at_rest()
+    tracks = {
+        "rotation": (continuous_quaternions(rotations), animation.rotations - rest.rotations),
+        "translation": (translations, animation.translations - rest.translations),
+    }
+    for path, (values, change) in tracks.items():
+        moves = (change.flatten(2).abs().amax(dim=(0, 2)) > 1e-5).tolist()
+        for joint, node in enumerate(armature.nodes):
+            if node < 0 or not (moves[joint] or joint in armature.bones):
+                continue
+            if document.json["nodes"][node].pop("matrix", None):  # an animated node may not have one
+                document.json["nodes"][node] |= {part: own[0, joint].tolist() for part, own in armature.pose.items()}
+            keys, track = every_frame, values[:, joint].numpy()
+            if not moves[joint] and len(times) > 2:
+                keys = ends = ends or document.add_array(times[[0, -1]])
+                track = track[[0, 0]]
+            clip["channels"].append({"sampler": len(clip["samplers"]), "target": {"node": node, "path": path}})
+            clip["samplers"].append({"input": keys, "output": document.add_array(track)})
+    document.add("animations", **clip, **({"extras": extras} if extras else {}))
+    return document
 
 
-def add_accessor(document: gl.GLTF2, array: np.ndarray, target: int | None = None) -> int:
-    """Append an array to the document's binary buffer, and return its accessor's index."""
-    array = array.astype(np.float32) if array.dtype.kind == "f" else array
-    blob, data = document.binary_blob() or b"", array.tobytes()
-    blob += bytes(-len(blob) % 4)
-    document.set_binary_blob(blob + data)
-    document.buffers[:1] = [gl.Buffer(byteLength=len(blob) + len(data))]
-    document.bufferViews.append(gl.BufferView(buffer=0, byteOffset=len(blob), byteLength=len(data), target=target))
-    accessor = gl.Accessor(
-        bufferView=len(document.bufferViews) - 1,
-        componentType=_COMPONENTS[array.dtype.name],
-        count=len(array),
-        type=_TYPES[array.shape[1:]],
-        min=array.min(axis=0).ravel().tolist(),
-        max=array.max(axis=0).ravel().tolist(),
-    )
-    document.accessors.append(accessor)
-    return len(document.accessors) - 1
+def mannequin_armature(rig: Rig) -> Armature:
+    """The skinned mannequin on `canonical.RIG`, or on that rig under a root."""
+    count = len(rig.names)
+    document = Gltf({"asset": {"version": "2.0", "generator": "mdm-diffusers"}, "scene": 0})
+    for joint, name in enumerate(rig.names):
+        children = [child for child, parent in enumerate(rig.parents) if parent == joint]
+        node = {"name": name or f"{rig.names[rig.parents[joint]]}_End", "translation": rig.offsets[joint].tolist()}
+        document.add("nodes", **node, **({"children": children} if children else {}))
+    unbind = np.tile(np.eye(4), (count, 1, 1))  # column by column, so the translation is the last row
+    unbind[:, 3, :3] = -rig.at_rest().world()[1][0].numpy()
+    skin = document.add("skins", joints=list(range(count)), inverseBindMatrices=document.add_array(unbind))
+    mesh = _add_mesh(document, first_joint=count - len(RIG.names))
+    armature = document.add("nodes", name="Armature", children=[0])
+    document.add("scenes", nodes=[armature, document.add("nodes", name="Mannequin", mesh=mesh, skin=skin)])
+    unturned = torch.eye(4)[3].expand(1, count, 4)
+    pose = {"translation": rig.offsets[None], "rotation": unturned, "scale": torch.ones(1, count, 3)}
+    return Armature(document, rig, tuple(range(count)), frozenset(range(count)), pose)
 
 
-def add_animation(document: gl.GLTF2, animation: Animation, nodes: Mapping[int, int], name: str) -> None:
-    """Append a clip. `nodes` maps each rig joint to be animated to its glTF node."""
-    times = add_accessor(document, np.arange(len(animation.rotations)) / animation.fps)
-    quaternions = continuous_quaternions(animation.rotations)
-    clip = gl.Animation(name=name)
-    for joint, node in nodes.items():
-        tracks = {"rotation": quaternions[:, joint]}
-        if not joint or not torch.allclose(animation.translations[:, joint], animation.rig.offsets[joint]):
-            tracks["translation"] = animation.translations[:, joint]
-        for path, values in tracks.items():
-            target = gl.AnimationChannelTarget(node=node, path=path)
-            clip.channels.append(gl.AnimationChannel(sampler=len(clip.samplers), target=target))
-            clip.samplers.append(gl.AnimationSampler(input=times, output=add_accessor(document, values.numpy())))
-    document.animations.append(clip)
-
-
-def _add_mannequin(document: gl.GLTF2) -> None:
+def _add_mesh(document: Gltf, first_joint: int) -> int:
     """One mesh, with a material for each colour. Game engines ignore vertex colours unless told otherwise."""
     mesh = mannequin.mesh()
     first_only = np.array([1, 0, 0, 0], dtype=np.uint8)
@@ -62,31 +76,15 @@ def _add_mannequin(document: gl.GLTF2) -> None:
         arrays = {
             "POSITION": mesh.positions[used],
             "NORMAL": mesh.normals[used],
-            "JOINTS_0": mesh.joints[used, None].astype(np.uint8) * first_only,
+            "JOINTS_0": (mesh.joints[used, None] + first_joint).astype(np.uint8) * first_only,
             "WEIGHTS_0": np.ones((len(used), 1)) * first_only,
         }
-        attributes = gl.Attributes(**{key: add_accessor(document, arrays[key], gl.ARRAY_BUFFER) for key in arrays})
-        accessor = add_accessor(document, indices.astype(np.uint16), gl.ELEMENT_ARRAY_BUFFER)
-        primitives.append(gl.Primitive(attributes=attributes, indices=accessor, material=len(document.materials)))
         linear = [(channel / 255) ** 2.2 for channel in colour]
-        surface = gl.PbrMetallicRoughness(baseColorFactor=[*linear, 1], metallicFactor=0, roughnessFactor=0.55)
-        document.materials.append(gl.Material(name=name, pbrMetallicRoughness=surface))
-    document.meshes.append(gl.Mesh(name="Mannequin", primitives=primitives))
-
-
-def write_glb(animation: Animation, path: Path) -> None:
-    """Write the mannequin, moved by an animation of `canonical.RIG`. The clip is named after the file."""
-    rig, count = animation.rig, len(animation.rig.names)
-    document = gl.GLTF2(asset=gl.Asset(generator="mdm-diffusers"), scene=0, scenes=[gl.Scene(nodes=[count, count + 1])])
-    for joint, name in enumerate(rig.names):
-        children = [child for child, parent in enumerate(rig.parents) if parent == joint]
-        name = name or f"{rig.names[rig.parents[joint]]}_End"
-        document.nodes.append(gl.Node(name=name, translation=rig.offsets[joint].tolist(), children=children))
-    document.nodes += [gl.Node(name="Armature", children=[0]), gl.Node(name="Mannequin", mesh=0, skin=0)]
-
-    unbind = np.tile(np.eye(4), (count, 1, 1))  # column by column, so the translation is the last row
-    unbind[:, 3, :3] = -rig.at_rest().world()[1][0].numpy()
-    document.skins.append(gl.Skin(joints=list(range(count)), inverseBindMatrices=add_accessor(document, unbind)))
-    _add_mannequin(document)
-    add_animation(document, animation, {joint: joint for joint, name in enumerate(rig.names) if name}, path.stem)
-    path.write_bytes(b"".join(document.save_to_bytes()))
+        surface = {"baseColorFactor": [*linear, 1], "metallicFactor": 0, "roughnessFactor": 0.55}
+        primitive = {
+            "attributes": {key: document.add_array(array, VERTICES) for key, array in arrays.items()},
+            "indices": document.add_array(indices.astype(np.uint16), INDICES),
+            "material": document.add("materials", name=name, pbrMetallicRoughness=surface),
+        }
+        primitives.append(primitive)
+    return document.add("meshes", name="Mannequin", primitives=primitives)

@@ -64,6 +64,14 @@ class Gltf:
                 raise ValueError("its binary data is cut off. Export it again")
         return document
 
+    def copy(self) -> "Gltf":
+        """A copy in which lists can grow, and nodes and links can change."""
+        contents = {key: value.copy() if isinstance(value, list) else value for key, value in self.json.items()}
+        with expecting_gltf():
+            for key in contents.keys() & {"nodes", "buffers", "images"}:
+                contents[key] = [dict(item) for item in contents[key]]
+        return Gltf(contents, self.binary.copy(), self.folder, self._linked)
+
     def write(self, path: Path) -> None:
         """Write one self-contained `.glb`."""
         with expecting_gltf():

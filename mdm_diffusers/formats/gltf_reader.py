@@ -32,12 +32,14 @@ class Armature:
 
     Attributes:
         nodes: Each joint's node. A root that only gathers several top-level nodes has -1.
+        bones: The joints that belong to a skin.
         pose: The nodes' own translation, rotation and scale, each (1, joints, 3 or 4).
     """
 
     document: Gltf
     rig: Rig
     nodes: tuple[int, ...]
+    bones: frozenset[int]
     pose: dict[str, Tensor]
 
     def to_tracks(self, animation: Animation) -> tuple[Tensor, Tensor]:
@@ -86,7 +88,8 @@ def read_armature(document: Gltf) -> Armature:
     transforms = [_transform(entry) for entry in entries]
     pose = {path: torch.from_numpy(np.stack([own[path] for own in transforms]))[None] for path in _DEFAULTS}
     rotations, translations, _ = _fold_scales(parents, pose)
-    return Armature(document, Rig(names, parents, translations[0], rotations[0]), tuple(nodes), pose)
+    skinned = frozenset(joint for joint, node in enumerate(nodes) if any(node in skin for skin in skins))
+    return Armature(document, Rig(names, parents, translations[0], rotations[0]), tuple(nodes), skinned, pose)
 
 
 @expecting_gltf()

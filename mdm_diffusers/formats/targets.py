@@ -1,26 +1,67 @@
 """What a motion can be exported to. This module imports nothing heavy, so a command can fail early."""
 
+import os
 import tempfile
 from pathlib import Path
 
 from mdm_diffusers.files import PathLike
 
-EXTENSIONS = (".bvh", ".glb", ".html", ".mp4", ".gif", ".npy")
+EXTENSIONS = (".bvh", ".glb", ".html", ".mp4", ".gif", ".npy")  # these need no other program
+RIGGED = (".glb", ".fbx", ".bvh")
+CHARACTERS = {".glb": RIGGED, ".gltf": RIGGED, ".fbx": RIGGED, ".bvh": (".bvh",)}  # and what each can be written as
 FPS_RANGE = (4, 240)
 
 
-def check_output(path: PathLike, fps: float | None = None) -> None:
-    """Raise `ValueError` if a motion could not be exported to `path` at `fps`. Leaves nothing on the disk."""
+def check_output(
+    path: PathLike,
+    fps: float | None = None,
+    character: PathLike | None = None,
+    root_motion: bool = False,
+    overwrite_character: bool = False,
+) -> None:
+    """Raise `ValueError` or `FileNotFoundError` if `export_motion` would refuse these. Leaves nothing on the disk."""
     path = Path(path)
+    kind = path.suffix.lower()
     if fps is not None and not FPS_RANGE[0] <= fps <= FPS_RANGE[1]:
         raise ValueError(f"fps must be between {FPS_RANGE[0]} and {FPS_RANGE[1]}, not {fps}.")
     try:
         if path.is_dir():
             raise ValueError(f"{path} is a folder. Name a file in it, such as {path / 'motion.glb'}.")
-        if path.suffix.lower() not in EXTENSIONS:
-            raise ValueError(f"Cannot write {path}: its extension is unknown. Use one of {', '.join(EXTENSIONS)}.")
+        if kind not in EXTENSIONS + RIGGED:
+            raise ValueError(f"Cannot write {path}: its extension is unknown. Use {', '.join(EXTENSIONS)} or .fbx.")
         folder = next((parent for parent in path.absolute().parents if parent.exists()), path.parent)
         with tempfile.TemporaryDirectory(dir=folder) as scratch:
             Path(scratch, path.name).touch()
     except OSError as error:
         raise ValueError(f"Cannot write {path}: {error.strerror}. Choose another folder or name.") from None
+    if root_motion and kind not in RIGGED:
+        raise ValueError(f"A {kind} file has no root bone. Write {', '.join(RIGGED)}, or omit root motion.")
+    if character is not None:
+        check_character(character)
+        if kind not in (kinds := CHARACTERS[Path(character).suffix.lower()]):
+            raise ValueError(f"A {kind} file cannot hold {character}. Write {', '.join(kinds)}, or omit the character.")
+        if path.exists() and path.samefile(character) and not overwrite_character:
+            raise ValueError(
+                f"{path} is the character itself. Choose another name, "
+                "or pass overwrite_character=True (--overwrite-character)."
+            )
+    check_converter(path)
+
+
+def check_character(path: PathLike) -> None:
+    """Raise `FileNotFoundError` or `ValueError` unless there is a file of a kind that can be a character."""
+    if not isinstance(path, str | os.PathLike):
+        raise ValueError(f"character must be the path of a rigged file, not {path!r}.")
+    if not Path(path).is_file():
+        raise FileNotFoundError(f"There is no character file {path}.")
+    if Path(path).suffix.lower() not in CHARACTERS:
+        raise ValueError(f"Cannot use {path} as a character. Use one of {', '.join(CHARACTERS)}.")
+    check_converter(path)
+
+
+def check_converter(path: PathLike) -> None:
+    """Raise `ValueError` if a file needs Blender and there is none."""
+    if Path(path).suffix.lower() == ".fbx":
+        from mdm_diffusers.formats.fbx import blender_command
+
+        blender_command()

@@ -1,0 +1,44 @@
+"""Run by Blender, in a process of its own: `-- IN.fbx OUT.glb` or `-- IN.glb OUT.fbx FPS CLIP`."""
+
+import sys
+
+
+def fbx_to_glb(source: str, target: str) -> None:
+    import bpy
+
+    bpy.ops.import_scene.fbx(filepath=source, use_image_search=False, anim_offset=0)
+    for action in bpy.data.actions:  # named "object|take", or "object|take|layer"
+        action.name = action.name.partition("|")[2].removesuffix("|Layer0").removesuffix("|BaseLayer") or action.name
+    bpy.ops.export_scene.gltf(filepath=target, export_format="GLB")
+
+
+def glb_to_fbx(source: str, target: str, fps: str, clip: str) -> None:
+    import bpy
+
+    scene = bpy.context.scene
+    scene.name = clip  # names the take
+    scene.render.fps = round(float(fps))
+    scene.render.fps_base = scene.render.fps / float(fps)
+    bpy.ops.import_scene.gltf(filepath=source, bone_heuristic="BLENDER", disable_bone_shape=True)
+    scene.frame_start, scene.frame_end = 0, round(max(action.frame_range[1] for action in bpy.data.actions))
+    # The file's unit is chosen so that the armature needs no scale: centimetres for Mixamo's, otherwise metres.
+    armatures = [item for item in scene.objects if item.type == "ARMATURE"]
+    in_centimetres = any(abs(item.matrix_world.median_scale - 0.01) < 1e-4 for item in armatures)
+    bpy.ops.export_scene.fbx(
+        filepath=target,
+        apply_scale_options="FBX_SCALE_NONE" if in_centimetres else "FBX_SCALE_ALL",
+        add_leaf_bones=False,
+        bake_anim_use_all_actions=False,
+        bake_anim_use_nla_strips=False,
+        bake_anim_simplify_factor=0,
+        path_mode="COPY",
+        embed_textures=True,
+    )
+
+
+if __name__ == "__main__":
+    import bpy
+
+    bpy.ops.wm.read_factory_settings(use_empty=True)
+    arguments = sys.argv[sys.argv.index("--") + 1 :]
+    (fbx_to_glb if len(arguments) == 2 else glb_to_fbx)(*arguments)

@@ -1,0 +1,54 @@
+"""A user's own rigged character, read and recognised once for any number of exports."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+from mdm_diffusers.files import PathLike
+from mdm_diffusers.formats.bvh_reader import read_bvh
+from mdm_diffusers.formats.fbx import read_fbx
+from mdm_diffusers.formats.figure import Figure
+from mdm_diffusers.formats.gltf_file import Gltf
+from mdm_diffusers.formats.gltf_reader import Armature, read_armature
+from mdm_diffusers.formats.humanoid import recognise
+from mdm_diffusers.formats.mapping import find_mapping
+from mdm_diffusers.formats.targets import check_character
+
+
+@dataclass(frozen=True, eq=False)
+class Character(os.PathLike[str]):
+    """What `load_character` returns. It stands for its path. A BVH skeleton has no `armature`."""
+
+    path: Path
+    figure: Figure
+    armature: Armature | None
+
+    def __fspath__(self) -> str:
+        return str(self.path)
+
+    __str__ = __fspath__
+
+
+def load_character(path: PathLike) -> Character:
+    """Read a rigged `.glb`, `.gltf` or `.fbx`, or a `.bvh` skeleton, for `export_motion(character=)`.
+
+    Raises:
+        FileNotFoundError: There is no such file.
+        ValueError: It cannot be read, or holds no person; the message names it, the cause and the cure.
+    """
+    if isinstance(path, Character):
+        return path
+    check_character(path)
+    path = Path(path)
+    kind = path.suffix.lower()
+    try:
+        if kind == ".bvh":  # its frames show how it stands, where its rest pose does not
+            armature, animation = None, read_bvh(path)
+            bones = frozenset(range(len(animation.rig.names)))
+        else:
+            armature = read_armature(read_fbx(path) if kind == ".fbx" else Gltf.read(path))
+            animation, bones = armature.rig.at_rest(), armature.bones
+        figure = Figure(animation.rig, recognise(animation, find_mapping(path)), bones, placed=armature is not None)
+    except (ValueError, OSError) as error:
+        raise ValueError(f"Cannot use {path} as a character: {str(error).rstrip('.')}.") from None
+    return Character(path, figure, armature)
