@@ -1,0 +1,1 @@
+"""`mdm studio`: a web page over the pipeline, style training and export."""

@@ -1,0 +1,62 @@
+"""What the page draws: the mannequin or a character, sent once, and clips of it, which hold no mesh."""
+
+import base64
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from mdm_diffusers.formats.canonical import RIG, to_animation
+from mdm_diffusers.formats.character import Character
+from mdm_diffusers.formats.gltf import mannequin_armature
+from mdm_diffusers.formats.gltf_file import Gltf
+from mdm_diffusers.formats.gltf_reader import Armature, read_armature
+from mdm_diffusers.formats.posing import pose_figure
+from mdm_diffusers.formats.rig import Rig
+from mdm_diffusers.motion.motion import Motion
+from mdm_diffusers.motion.signals import continuous_quaternions
+from mdm_diffusers.motion.skeleton import PELVIS
+
+
+class Puppet:
+    """A character as glTF nodes, or else the mannequin."""
+
+    def __init__(self, character: Character | None = None) -> None:
+        self.character = character
+        self._armature = character.armature or _bare(character.figure.rig) if character else mannequin_armature(RIG)
+
+    def write_glb(self, path: Path) -> None:
+        """Its `extras` hold the node of each joint, that of the hips, and the matrix that stands it on the stage."""
+        hips, placement = PELVIS, torch.eye(4)
+        if self.character:
+            figure = self.character.figure
+            hips = figure.hips
+            placement[:, :3] = torch.cat([figure.recognition.axes, -figure.origin[None]]) / figure.scale
+        document, nodes = self._armature.document.copy(), self._armature.nodes
+        document.json.pop("animations", None)
+        document.json["extras"] = {"nodes": nodes, "hips": nodes[hips], "placement": placement.flatten().tolist()}
+        document.write(path)
+
+    def clip(self, motion: Motion) -> dict[str, Any]:
+        """Each joint's own transform in each frame, posed as `export_motion` poses it."""
+        animation = to_animation(motion)
+        if self.character:
+            animation = pose_figure(self.character.figure, animation)[0]
+        rotations, translations = self._armature.to_tracks(animation)
+        tracks = {"rotations": _packed(continuous_quaternions(rotations)), "translations": _packed(translations)}
+        return {"fps": animation.fps, "frames": len(rotations), **tracks}
+
+
+def _bare(rig: Rig) -> Armature:
+    """A BVH skeleton, with no mesh. Both formats' joints are read depth first, so their order stays."""
+    joints = range(len(rig.names))
+    nodes = [
+        {"translation": rig.offsets[joint].tolist(), "children": [j for j in joints if rig.parents[j] == joint]}
+        for joint in joints
+    ]
+    return read_armature(Gltf({"nodes": nodes}))
+
+
+def _packed(values: Tensor) -> str:
+    return base64.b64encode(values.numpy().astype("<f4").tobytes()).decode()
