@@ -19,7 +19,9 @@ def glb_to_fbx(source: str, target: str, fps: str, clip: str) -> None:
     scene.name = clip  # names the take
     scene.render.fps = round(float(fps))
     scene.render.fps_base = scene.render.fps / float(fps)
-    bpy.ops.import_scene.gltf(filepath=source, bone_heuristic="BLENDER", disable_bone_shape=True)
+    bpy.ops.import_scene.gltf(filepath=source, bone_heuristic="BLENDER")
+    for shape in {bone.custom_shape for item in scene.objects if item.pose for bone in item.pose.bones} - {None}:
+        bpy.data.objects.remove(shape)  # the importer's way of drawing bones
     scene.frame_start, scene.frame_end = 0, round(max(action.frame_range[1] for action in bpy.data.actions))
     # The file's unit is chosen so that the armature needs no scale: centimetres for Mixamo's, otherwise metres.
     armatures = [item for item in scene.objects if item.type == "ARMATURE"]
@@ -38,7 +40,9 @@ def glb_to_fbx(source: str, target: str, fps: str, clip: str) -> None:
 
 if __name__ == "__main__":
     import bpy
+    import numpy
 
+    vars(numpy).setdefault("bool", bool)  # Debian 12's Blender uses it, and Debian 12's NumPy lacks it
     bpy.ops.wm.read_factory_settings(use_empty=True)
     arguments = sys.argv[sys.argv.index("--") + 1 :]
     (fbx_to_glb if len(arguments) == 2 else glb_to_fbx)(*arguments)

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from mdm_diffusers.formats.rig import Animation
-from mdm_diffusers.formats.world import moving_joints, without_rest_rotations
+from mdm_diffusers.formats.world import moving_joints
 
 _ORDERS = ("ZXY", "ZYX", "XZY", "YXZ", "XYZ", "YZX")  # the commonest first
 _SAFE_MIDDLE_ANGLE = np.sin(np.radians(65))
@@ -21,8 +21,6 @@ def write_bvh(animation: Animation, path: Path, scale: float = 1, root_offset: b
     The root, and any joint that leaves its offset, gets position channels. Their values replace the offset.
     Some readers add the root's offset to its position instead, so it is written as zero unless `root_offset`.
     """
-    if animation.rig.rotations is not None:
-        animation = without_rest_rotations(animation)
     rig, moving = animation.rig, moving_joints(animation)
     columns: list[np.ndarray] = []
 

@@ -1,6 +1,7 @@
 """A user's own rigged character, read and recognised once for any number of exports."""
 
 import os
+import warnings
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -48,7 +49,11 @@ def load_character(path: PathLike) -> Character:
         else:
             armature = read_armature(read_fbx(path) if kind == ".fbx" else Gltf.read(path))
             animation, bones = armature.rig.at_rest(), armature.bones
+            if ((scales := armature.pose["scale"][0].abs()).amax(dim=1) > 1.05 * scales.amin(dim=1)).any():
+                warnings.warn(f"{path} has unevenly scaled bones, which skew a pose. Apply their scale.", stacklevel=2)
         figure = Figure(animation.rig, recognise(animation, find_mapping(path)), bones, placed=armature is not None)
+        if not (figure.t_pose.isfinite().all() and figure.scale > 0):
+            raise ValueError("its pose does not show how it stands. Export it in a T-pose or an A-pose")
     except (ValueError, OSError) as error:
         raise ValueError(f"Cannot use {path} as a character: {str(error).rstrip('.')}.") from None
     return Character(path, figure, armature)

@@ -18,6 +18,7 @@ from mdm_diffusers.formats.rig import Animation
 from mdm_diffusers.formats.targets import RIGGED, check_output
 from mdm_diffusers.formats.travel import heading_of, speed_of, travel_of, with_root_motion
 from mdm_diffusers.formats.webpage import write_html
+from mdm_diffusers.formats.world import without_rest_rotations
 from mdm_diffusers.motion.kinematics import at_frame_rate
 from mdm_diffusers.motion.motion import Motion
 from mdm_diffusers.motion.skeleton import PELVIS
@@ -87,6 +88,9 @@ def export_motion(
     heading = heading_of(animation.rotations[:, PELVIS], animation.fps) if root_motion else None
     if performer:
         animation, result.speed = _on_figure(performer.figure, animation, in_place, heading)
+        if kind == ".bvh" and performer.armature:
+            top = performer.figure.root() if root_motion else performer.figure.hips
+            animation = without_rest_rotations(animation, top)
     elif heading is not None:
         travel = travel_of(animation.translations[:, PELVIS], animation.fps) * (not in_place)
         animation = with_root_motion(under_root(animation), 0, 1, travel, heading)

@@ -16,6 +16,7 @@ from scipy.interpolate import CubicHermiteSpline
 from torch import Tensor
 from torch.nn.functional import normalize
 
+from mdm_diffusers.formats.bind_pose import in_bind_pose
 from mdm_diffusers.formats.gltf_file import Gltf, expecting_gltf
 from mdm_diffusers.formats.rig import Animation, Rig
 from mdm_diffusers.motion.rotations import rotate
@@ -65,31 +66,22 @@ def clip_names(document: Gltf) -> list[str]:
 
 @expecting_gltf()
 def read_armature(document: Gltf) -> Armature:
-    """The skeleton of the largest skin, with the nodes above it. Without a skin, the largest tree of nodes."""
+    """The skeleton of the largest skin, in its bind pose, with the nodes above it; or the largest tree of nodes."""
     all_nodes = document.json.get("nodes", [])
-    lineages = _lineages(all_nodes)
-    skins = sorted((set(skin["joints"]) for skin in document.json.get("skins", [])), key=len)
-    if skins:
-        bones = skins[-1].union(*(skin for skin in skins if skin & skins[-1]))
-        loose = (node for node in lineages if bones.intersection(lineages[node]))  # tips, and bones of other skins
-        bones |= {node for node in loose if not {"mesh", "camera"} & all_nodes[node].keys()}
-    else:
-        largest = Counter(lineage[0] for lineage in lineages.values()).most_common(1)[0][0]
-        bones = {node for node, lineage in lineages.items() if lineage[0] == largest}
-    bones = {node for bone in bones for node in lineages[bone]}
-    if len(bones) > MAX_JOINTS:
-        raise ValueError(f"its skeleton has more than {MAX_JOINTS} joints. Export only the deforming bones")
-    nodes = [node for node in lineages if node in bones]
-    if sum(len(lineages[node]) == 1 for node in nodes) > 1:
-        nodes.insert(0, -1)
-    parents = (-1, *(nodes.index((-1, *lineages[node])[-2]) for node in nodes[1:]))
+    skins = sorted(document.json.get("skins", []), key=lambda skin: len(skin["joints"]))
+    largest = set(skins[-1]["joints"] if skins else ())
+    skinned = largest.union(*(skin["joints"] for skin in skins if largest.intersection(skin["joints"])))
+    nodes, parents = _skeleton(all_nodes, skinned)
     entries = [all_nodes[node] if node >= 0 else {"name": "Scene"} for node in nodes]
     names = tuple(str(entry.get("name") or f"node{node}") for node, entry in zip(nodes, entries, strict=True))
     transforms = [_transform(entry) for entry in entries]
     pose = {path: torch.from_numpy(np.stack([own[path] for own in transforms]))[None] for path in _DEFAULTS}
     rotations, translations, _ = _fold_scales(parents, pose)
-    skinned = frozenset(joint for joint, node in enumerate(nodes) if any(node in skin for skin in skins))
-    return Armature(document, Rig(names, parents, translations[0], rotations[0]), tuple(nodes), skinned, pose)
+    rig = Rig(names, parents, translations[0], rotations[0])
+    if skins and "inverseBindMatrices" in skins[-1]:
+        matrices = torch.from_numpy(document.array(skins[-1]["inverseBindMatrices"]).reshape(-1, 4, 4)).mT
+        rig = in_bind_pose(rig, pose, {nodes.index(node): matrices[i] for i, node in enumerate(skins[-1]["joints"])})
+    return Armature(document, rig, tuple(nodes), frozenset(map(nodes.index, skinned)), pose)
 
 
 @expecting_gltf()
@@ -118,6 +110,24 @@ def read_clip(armature: Armature, clip: str | None = None) -> Animation:
         pose[path][:, joint] = _sample(keys[track["input"]], values, kind, times)
     rotations, translations, _ = _fold_scales(armature.rig.parents, pose)
     return Animation(armature.rig, rotations, translations, fps)
+
+
+def _skeleton(all_nodes: list[dict[str, Any]], skinned: set[int]) -> tuple[list[int], tuple[int, ...]]:
+    """The skeleton's nodes, parents first, and the place of each one's parent among them."""
+    lineages = _lineages(all_nodes)
+    if skinned:
+        below = (node for node in lineages if skinned.intersection(lineages[node]))  # tips, and bones of other skins
+        bones = skinned | {node for node in below if not {"mesh", "camera"} & all_nodes[node].keys()}
+    else:
+        largest = Counter(lineage[0] for lineage in lineages.values()).most_common(1)[0][0]
+        bones = {node for node, lineage in lineages.items() if lineage[0] == largest}
+    bones = {node for bone in bones for node in lineages[bone]}
+    if len(bones) > MAX_JOINTS:
+        raise ValueError(f"its skeleton has more than {MAX_JOINTS} joints. Export only the deforming bones")
+    nodes = [node for node in lineages if node in bones]
+    if sum(len(lineages[node]) == 1 for node in nodes) > 1:
+        nodes.insert(0, -1)
+    return nodes, (-1, *(nodes.index((-1, *lineages[node])[-2]) for node in nodes[1:]))
 
 
 def _lineages(nodes: list[dict[str, Any]]) -> dict[int, tuple[int, ...]]:
@@ -181,7 +191,8 @@ def _fold_scales(parents: tuple[int, ...], pose: dict[str, Tensor]) -> tuple[Ten
 def _frame_times(keys: list[np.ndarray], joints: int) -> tuple[np.ndarray, float]:
     if any(times.ndim != 1 or (np.diff(times) < 0).any() for times in keys):
         raise ValueError("its key times are out of order. Export it again")
-    start, seconds = min(times[0] for times in keys), max(times[-1] for times in keys) - min(t[0] for t in keys)
+    start = min(times[0] for times in keys)
+    seconds = max(times[-1] for times in keys) - start
     steps = np.diff(np.unique(max(keys, key=len)))
     rate = 1 / max(float(np.median(steps)), 1e-4) if len(steps) else 30
     rate = rate * math.ceil(19.9 / rate) / math.ceil(rate / 61)

@@ -115,7 +115,7 @@ def _footing(figure: Figure, turns: Tensor, positions: Tensor, joints: Tensor, f
     planted = ramp((wanted * _LEVEL).norm(dim=-1) * fps, 0.6, 0.1)
     bearing = (planted * low[1:]).sum(dim=1, keepdim=True)
     steps = (slip * (planted * low[1:])[..., None]).sum(dim=1, keepdim=True) / bearing[..., None].clamp(min=1)
-    shift = fit_tracks(torch.zeros(len(feet), 1, 3), torch.ones(len(feet), 1), 100 * rate**2, steps)
+    shift = fit_tracks(torch.zeros_like(feet), torch.ones_like(low), 100 * rate**2, steps)
     offsets = fit_tracks(torch.zeros_like(feet), torch.ones_like(low), rate**2 * 1e6**planted, slip - shift.diff(dim=0))
     targets = ankles_at + shift + offsets
     targets[..., 1] += torch.lerp(lift[:, None].maximum(rise - scale * soles / 2), rise, low)

@@ -25,13 +25,17 @@ def moving_joints(animation: Animation) -> list[int]:
     return moves.any(dim=2).any(dim=0).nonzero()[:, 0].tolist()
 
 
-def without_rest_rotations(animation: Animation) -> Animation:
-    """The same movement on a rig as BVH needs it: the world's axes at every joint, and a tip below every leaf."""
+def without_rest_rotations(animation: Animation, top: int) -> Animation:
+    """The joints from `top` down, on a rig as BVH needs it: the world's axes at every joint, and a tip on each leaf."""
     rig, (rotations, positions) = animation.rig, animation.world()
     rest, points = (values[0] for values in rig.at_rest().world())
     offsets = points - pad(points, (0, 0, 1, 0))[torch.tensor(rig.parents) + 1]
-    leaves = [joint for joint in range(len(rest)) if joint not in rig.parents]
-    joints = [*range(len(rest)), *leaves]
-    plain = Rig(rig.names + ("",) * len(leaves), (*rig.parents, *leaves), torch.cat([offsets, offsets[leaves] / 2]))
-    turns = (rotations @ rest.mT)[:, joints]
-    return from_world(plain, turns, positions[:, joints], moving_joints(animation), animation.fps)
+    kept = [joint for joint in range(len(rest)) if top in rig.lineage(joint)]
+    leaves = [joint for joint in kept if joint not in rig.parents]
+    plain = Rig(
+        names=tuple(rig.names[joint] for joint in kept) + ("",) * len(leaves),
+        parents=(-1, *(kept.index(rig.parents[joint]) for joint in kept[1:]), *map(kept.index, leaves)),
+        offsets=torch.cat([offsets[kept], offsets[leaves] / 2]),
+    )
+    free = [kept.index(joint) for joint in {top, *moving_joints(animation)}.intersection(kept)]
+    return from_world(plain, (rotations @ rest.mT)[:, kept + leaves], positions[:, kept + leaves], free, animation.fps)
