@@ -51,7 +51,9 @@ def test_channels_are_read_in_any_order(clean, order, angles, channels):
         lambda text: "\ufeff" + text,
         lambda text: text.replace("\n", " \n\n").replace(" ", "\t"),
         lambda text: re.sub(r"\s+{", " {", text),
+        lambda text: re.sub(r"(?<=[{}\w])\n\t+", " ", text),
         lambda text: text.replace(".", ","),
+        lambda text: re.sub(r"(ROOT|JOINT) \w+", r"\1", text),
         lambda text: text.replace("JOINT ", "JOINT mixamorig:"),
         lambda text: "Take 12, walking\n" + text,
         str.upper,
@@ -67,18 +69,34 @@ def test_a_file_as_people_save_it_gives_the_same_motion(clean, change):
     [
         (lambda text: "", "HIERARCHY or MOTION"),
         (lambda text: text[:-200], "cut off"),
-        (lambda text: re.sub(r"Frames:\s*\d+", "Frames: 1000000000", text), "1000000000 frames, but it holds 30"),
+        (lambda text: re.sub(r"Frames:\s*\d+", "Frames: 1000000000", text), "1000000000 frames, and the limit"),
+        (lambda text: re.sub(r"Frames:\s*\d+", "Frames: 31", text), "31 frames, but it holds 30"),
+        (lambda text: re.sub(r"Frames:\s*\d+", "Frames: 29", text), "29 frames, but it holds 30"),
+        (lambda text: re.sub(r"Time:.*", "Time: 1.0", text), "Frame Time is 1.*mapping file"),
+        (lambda text: text.rsplit(maxsplit=1)[0] + " 1e99", "frame 30 .* not finite"),
+        (lambda text: text.rsplit(maxsplit=1)[0] + " 1.2.3", "frame 30 .* not a number"),
+        (lambda text: text.replace("MOTION", "ROOT b\n{\n}\nMOTION"), "more than one skeleton"),
+        (lambda text: text.replace("End Site", "JOINT a { }\n" * 1000 + "End Site", 1), "more than 1000 joints"),
+        (lambda text: text.replace("End Site", "JOINT a {" * 200 + "}" * 200 + "End Site", 1), "200 in a row"),
         (lambda text: re.sub(r"Time:.*", "Time: 0", text), "Frame Time"),
         (lambda text: text.rsplit(maxsplit=1)[0] + " nan", "frame 30 .* not finite"),
         (lambda text: text.replace("}", "", 1), "damaged"),
         (lambda text: text.replace("Xrotation", "Wrotation"), "unknown channels"),
-        (lambda text: text.replace("Left", "Fore"), "no left arm and leg"),
-        (lambda text: text.replace("Head", "Tail"), "person"),
     ],
 )
 def test_a_bad_file_is_named_with_its_cause(clean, change, cause):
     with pytest.raises(ValueError, match=f"edited.bvh.*{cause}"):
         load_motion(edited(clean, change))
+
+
+@pytest.mark.parametrize(("value", "cause"), [("nan", "not finite"), ("-1.#IND", "not finite"), ("", "cut off")])
+def test_frames_that_are_not_converted_are_still_checked(tmp_path, value, cause):
+    path = export_motion(Motion(walk(120)[0]), tmp_path / "fast.bvh", fps=240)
+    head, row, *tail = path.read_text().rsplit("\n", 6)
+    frame = int(re.search(r"Frames: (\d+)", head)[1]) - 4
+    path.write_text("\n".join([head, f"{row.rsplit(maxsplit=1)[0]} {value}", *tail]))
+    with pytest.raises(ValueError, match=f"frame {frame} .*{cause}"):
+        load_motion(path)
 
 
 @given(start=st.integers(0, 3000), size=st.integers(1, 60), junk=st.sampled_from(["", "}", "{", "\n", "0", "JOINT"]))

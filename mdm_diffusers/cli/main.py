@@ -11,6 +11,7 @@ import tyro
 from mdm_diffusers.cli.convert import convert
 from mdm_diffusers.cli.export import export
 from mdm_diffusers.cli.generate import generate
+from mdm_diffusers.cli.inspect import inspect
 from mdm_diffusers.cli.push import push
 from mdm_diffusers.cli.studio import studio
 from mdm_diffusers.cli.styles import styles
@@ -28,6 +29,7 @@ def train(config: Annotated[StyleTrainingConfig, tyro.conf.arg(name="")]) -> Non
 COMMANDS: dict[str, Callable[..., Any]] = {
     "generate": generate,
     "export": export,
+    "inspect": inspect,
     "styles": styles,
     "train": train,
     "push": push,

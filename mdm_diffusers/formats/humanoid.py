@@ -1,42 +1,19 @@
-"""Finding the parts of a person in a rig.
+"""`recognise`: all that import and export need to know about a rig."""
 
-Names are trusted only for sides and for the head: `LeftShoulder` is a collar in one rig and an upper arm in the next.
-The limbs come from the shape of the tree.
-"""
-
-import re
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
-from mdm_diffusers.formats.mapping import RigMapping
-from mdm_diffusers.formats.rig import Animation, Rig
-from mdm_diffusers.motion import skeleton as sk
-from mdm_diffusers.motion.rotations import arc, basis, rotate
+from mdm_diffusers.formats.anatomy import find_humanoid
+from mdm_diffusers.formats.axes import DIRECTIONS, find_up, rest_axes
+from mdm_diffusers.formats.body import Humanoid, Limb, handedness, limb_length
+from mdm_diffusers.formats.mapping import AXES, RigMapping
+from mdm_diffusers.formats.rig import MAX_DEPTH, MAX_JOINTS, Take, spread
+from mdm_diffusers.formats.t_pose import t_pose_from_motion, t_pose_from_rest
+from mdm_diffusers.motion.rotations import arc
 
-
-@dataclass(frozen=True)
-class Limb:
-    """Rig joints of an arm (collar, shoulder, elbow, wrist, hand) or a leg (pelvis, hip, knee, ankle, toe)."""
-
-    base: int
-    upper: int
-    middle: int
-    lower: int
-    tip: int
-
-
-@dataclass(frozen=True)
-class Humanoid:
-    """Where a rig keeps each part of the body. Pairs are (left, right); `spine` runs from the hips to the chest."""
-
-    pelvis: int
-    spine: tuple[int, ...]
-    neck: int
-    head: int
-    arms: tuple[Limb, Limb]
-    legs: tuple[Limb, Limb]
+__all__ = ["Humanoid", "Limb", "Recognition", "recognise"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,79 +30,43 @@ class Recognition:
             Its determinant is -1 for a rig that is a mirror image.
         t_pose: (joints, 3, 3) world rotations that stand the rig in a T-pose along `axes`: soles flat, and upper and
             lower arms and legs pointing as in `skeleton.T_POSE_BONES`.
+        leg_length: From hip to ankle, in the rig's units.
+        stands_at_rest: Whether `t_pose` comes from the rest pose. If not, it is measured on the motion.
     """
 
     body: Humanoid
     axes: Tensor
     t_pose: Tensor
+    leg_length: float
+    stands_at_rest: bool
 
 
-def recognise(animation: Animation, mapping: RigMapping | None = None) -> Recognition:
+def recognise(animation: Take, mapping: RigMapping | None = None) -> Recognition:
     """Find the person in an animation, or in `rig.at_rest()`. Raises `ValueError` with the cause if there is none."""
-    rig = animation.rig
-    body = find_humanoid(rig, animation.translations[-1].norm(dim=-1))
-    rotations, rest = (values[0] for values in rig.at_rest().world())
-    left, right = (rest[leg.upper] for leg in body.legs)
-    trunk = rest[body.head] - rest[body.pelvis]
-    up = trunk.sign() * (trunk.abs() == trunk.abs().max())
-    axes = basis((left - right) * (1 - up.abs()), up)
-    turns = torch.eye(3).repeat(len(rest), 1, 1)
-    bones = ((sk.L_KNEE, sk.L_ANKLE), (sk.R_KNEE, sk.R_ANKLE), (sk.L_ELBOW, sk.L_WRIST), (sk.R_ELBOW, sk.R_WRIST))
-    for limb, (upper, lower) in zip(body.legs + body.arms, bones, strict=True):
-        for start, end, bone in ((limb.upper, limb.middle, upper), (limb.middle, limb.lower, lower)):
-            turn = arc(rotate(turns[start], rest[end] - rest[start]), axes @ sk.T_POSE_BONES[bone]) @ turns[start]
-            turns[[joint for joint in range(len(rest)) if start in rig.lineage(joint)]] = turn
-    for leg in body.legs:
-        turn = arc(rest[leg.upper] - rest[leg.lower], up)
-        turns[[joint for joint in range(len(rest)) if leg.lower in rig.lineage(joint)]] = turn
-    return Recognition(body, axes, turns @ rotations)
+    rig, mapping = animation.rig, mapping or RigMapping()
+    if len(rig.names) > MAX_JOINTS or max(len(rig.lineage(joint)) for joint in range(len(rig.names))) > MAX_DEPTH:
+        raise ValueError(f"it has over {MAX_JOINTS} joints, or over {MAX_DEPTH} in a row. Export only the body")
+    first = min(mapping.skip_frames or 0, animation.num_frames - 1)
+    rotations, positions = animation.select(spread(range(first, animation.num_frames), 300)).world()
+    rest_rotations, rest = (values[0] for values in rig.at_rest().world())
+    body = find_humanoid(rig, positions[spread(range(len(positions)), 32)], rest, mapping)
 
-
-def find_humanoid(rig: Rig, lengths: Tensor) -> Humanoid:
-    """Recognise a person in `rig`, given each joint's distance from its parent. Raises `ValueError` otherwise."""
-    names = [name.rpartition(":")[2] for name in rig.names]
-    head = next((joint for joint, name in enumerate(names) if "head" in name.lower()), None)
-    if head is None:
-        raise ValueError("no joint is named Head, so it does not look like a person. Name the head joint so")
-    to_head = rig.lineage(head)
-    (left_leg, left_arm), (right_leg, right_arm) = (
-        _leg_and_arm(rig, lengths.tolist(), [_is_on(side, name) for name in names], to_head, side)
-        for side in ("left", "right")
-    )
-    pelvis = _shared(rig.lineage(left_leg.upper), rig.lineage(right_leg.upper))[-1]
-    hips, chest = (len(_shared(to_head, rig.lineage(joint))) - 1 for joint in (pelvis, left_arm.upper))
-    neck = to_head[min(chest + 1, len(to_head) - 1)]
-    spine = tuple(to_head[hips : chest + 1])
-    return Humanoid(pelvis, spine, neck, head, (left_arm, right_arm), (left_leg, right_leg))
-
-
-def _is_on(side: str, name: str) -> bool:
-    """As in LeftArm, lShldr, LHipJoint or Hand_L."""
-    return side in name.lower() or side[0] in map(str.lower, re.findall("[A-Z]+(?![a-z])|[A-Z]?[a-z]+", name))
-
-
-def _shared(first: list[int], second: list[int]) -> list[int]:
-    return [a for a, b in zip(first, second, strict=False) if a == b]
-
-
-def _leg_and_arm(rig: Rig, lengths: list[float], on_side: list[bool], to_head: list[int], side: str) -> list[Limb]:
-    """The two longest limbs on one side; the leg is the one that leaves the spine first."""
-    chains: dict[int, list[int]] = {}  # the longest chain below each joint where this side branches off
-    for leaf in set(range(len(rig.names))) - set(rig.parents):
-        lineage = rig.lineage(leaf)
-        start = next((i for i, joint in enumerate(lineage) if on_side[joint] and joint not in to_head), None)
-        if start is not None:
-            chain = [lineage[start], *(joint for joint in lineage[start + 1 :] if lengths[joint] > 1e-6)]
-            candidates = (chain, chains.get(chain[0], []))
-            chains[chain[0]] = max(candidates, key=lambda joints: sum(lengths[joint] for joint in joints[1:]))
-    limbs = []
-    for chain in (chain for chain in chains.values() if len(chain) >= 3):
-        # The two longest bones in a row. The first counts twice, or a long collar would pass for an upper arm.
-        bend = max(range(1, len(chain) - 1), key=lambda i: lengths[chain[i]] ** 2 * lengths[chain[i + 1]])
-        upper, middle, lower = chain[bend - 1 : bend + 2]
-        limbs.append(Limb(rig.parents[upper], upper, middle, lower, chain[min(bend + 2, len(chain) - 1)]))
-    limbs = sorted(limbs, key=lambda limb: lengths[limb.middle] + lengths[limb.lower])[-2:]
-    depths = [len(_shared(to_head, rig.lineage(limb.upper))) for limb in limbs]
-    if len(set(depths)) < 2:
-        raise ValueError(f"no {side} arm and leg were found. Use a human skeleton with Left and Right in its names")
-    return limbs if depths[0] < depths[1] else limbs[::-1]
+    at_rest = rest_axes(rest, positions, body)
+    resting = torch.allclose(rotations, rest_rotations)
+    if at_rest is None and rig.rotations is None and resting:
+        raise ValueError("its rest pose is not a standing person, and it has no other. Use a file with motion in it")
+    if mapping.up:
+        up = DIRECTIONS[AXES.index(mapping.up)]
+    elif at_rest is not None and resting:
+        up = at_rest[:, 1]
+    else:
+        up = find_up(positions, body, at_rest, declares_y=rig.rotations is not None)
+    mirrored = handedness(positions, body.legs) < -0.05 if mapping.mirrored is None else mapping.mirrored
+    if at_rest is None:
+        axes = arc(DIRECTIONS[1], up) * torch.tensor([-1 if mirrored else 1, 1, 1])
+        t_pose = t_pose_from_motion(rig, body, axes.T @ rotations @ axes, positions @ axes)
+    else:
+        at_rest = at_rest * torch.tensor([1, 1, -1 if mirrored else 1])
+        axes = arc(at_rest[:, 1], up) @ at_rest
+        t_pose = t_pose_from_rest(rig, body, at_rest.T @ rest_rotations @ axes, rest @ at_rest)
+    return Recognition(body, axes, axes @ t_pose @ axes.T, limb_length(positions, body.legs), at_rest is not None)

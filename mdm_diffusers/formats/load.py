@@ -1,22 +1,94 @@
 """`load_motion`: a file to a `Motion` at 20 fps on the canonical skeleton."""
 
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 import torch
 
 from mdm_diffusers.files import PathLike
-from mdm_diffusers.formats.bvh_reader import read_bvh
+from mdm_diffusers.formats.bvh_reader import BvhTake
+from mdm_diffusers.formats.calibration import count_calibration_frames
+from mdm_diffusers.formats.fbx import read_fbx
+from mdm_diffusers.formats.gltf_file import Gltf
+from mdm_diffusers.formats.gltf_reader import read_armature, read_clip
+from mdm_diffusers.formats.humanoid import Recognition, recognise
+from mdm_diffusers.formats.mapping import RigMapping, mapping_beside, read_mapping
 from mdm_diffusers.formats.retarget import to_motion
+from mdm_diffusers.formats.rig import Take
 from mdm_diffusers.motion.features import NUM_FEATURES, features_to_joints, to_canonical_skeleton
 from mdm_diffusers.motion.motion import FPS, Motion
 from mdm_diffusers.motion.skeleton import NUM_JOINTS
 
 MAX_FILE_BYTES = 2**30
+DOCUMENT_READERS: dict[str, Callable[[Path], Gltf]] = {".glb": Gltf.read, ".gltf": Gltf.read, ".fbx": read_fbx}
+LOADERS = (".bvh", *DOCUMENT_READERS, ".npy")
 
 
-def _load_bvh(path: Path) -> Motion:
-    return to_motion(read_bvh(path))
+@dataclass(frozen=True)
+class Performance:
+    """A take, the person in it, and the first frame that is not a calibration pose."""
+
+    take: Take
+    found: Recognition
+    first: int
+
+
+def load_motion(path: PathLike, *, clip: str | None = None, mapping: PathLike | RigMapping | None = None) -> Motion:
+    """Read any humanoid's motion from BVH, glTF or FBX, or a `.npy` of HumanML3D joints or features at 20 fps.
+
+    Args:
+        path: The file.
+        clip: The name of the clip, if a glTF or FBX file holds several.
+        mapping: A mapping file that overrides what is recognised. By default, the one beside `path`, if any.
+
+    Raises:
+        FileNotFoundError: There is no such file.
+        ValueError: The file cannot be read; the message names it, the cause and the cure.
+    """
+    path = Path(path)
+    with opening(path, clip, mapping) as overrides:
+        if path.suffix.lower() == ".npy":
+            motion = _load_npy(path)
+        else:
+            performance = study(read_take(path, overrides), overrides)
+            motion = to_motion(performance.take, performance.found, performance.first)
+        return Motion(to_canonical_skeleton(motion.resampled(FPS).joints))
+
+
+@contextmanager
+def opening(path: Path, clip: str | None, mapping: PathLike | RigMapping | None) -> Iterator[RigMapping]:
+    """Check `path` and yield the mapping that applies to it. Errors in the block get the files' names."""
+    if not path.exists():
+        raise FileNotFoundError(f"There is no file {path}.")
+    mapping = mapping or mapping_beside(path) or RigMapping()
+    overrides = mapping if isinstance(mapping, RigMapping) else read_mapping(mapping)
+    try:
+        if path.suffix.lower() not in LOADERS:
+            raise ValueError(f"its extension is unknown. Use one of {', '.join(LOADERS)}")
+        if path.stat().st_size > MAX_FILE_BYTES:
+            raise ValueError("it is larger than 1 GiB. Split it into shorter takes")
+        if clip is not None and path.suffix.lower() not in DOCUMENT_READERS:
+            raise ValueError("it holds a single clip, with no name. Leave out the clip")
+        yield overrides if clip is None else replace(overrides, clip=clip)
+    except (ValueError, OSError) as error:
+        using = "" if isinstance(mapping, RigMapping) else f" with {mapping}"
+        raise ValueError(f"Cannot read {path}{using}: {str(error).rstrip('.')}.") from None
+
+
+def read_take(path: Path, mapping: RigMapping) -> Take:
+    if reader := DOCUMENT_READERS.get(path.suffix.lower()):
+        return read_clip(read_armature(reader(path)), mapping.clip)
+    return BvhTake(path, mapping.fps)
+
+
+def study(take: Take, mapping: RigMapping) -> Performance:
+    first = count_calibration_frames(take) if mapping.skip_frames is None else mapping.skip_frames
+    if first >= take.num_frames:
+        raise ValueError(f"it has {take.num_frames} frames, and skip_frames is {first}. Skip fewer")
+    return Performance(take, recognise(take, replace(mapping, skip_frames=first)), first)
 
 
 def _read_array(path: Path) -> torch.Tensor:
@@ -41,27 +113,3 @@ def _load_npy(path: Path) -> Motion:
     if array.shape[1:] == (NUM_JOINTS, 3):
         return Motion(array)
     raise ValueError(f"its shape is {tuple(array.shape)}. Save joints (frames, 22, 3) or features (frames, 263)")
-
-
-LOADERS = {".bvh": _load_bvh, ".npy": _load_npy}
-
-
-def load_motion(path: PathLike) -> Motion:
-    """Read a BVH file, or a `.npy` of HumanML3D joints or features at 20 fps.
-
-    Raises:
-        FileNotFoundError: There is no such file.
-        ValueError: The file cannot be read; the message names it, the cause and the cure.
-    """
-    path = Path(path)
-    if not path.exists():
-        raise FileNotFoundError(f"There is no file {path}.")
-    try:
-        if path.suffix.lower() not in LOADERS:
-            raise ValueError(f"its extension is unknown. Use one of {', '.join(LOADERS)}")
-        if path.stat().st_size > MAX_FILE_BYTES:
-            raise ValueError("it is larger than 1 GiB. Split it into shorter takes")
-        motion = LOADERS[path.suffix.lower()](path).resampled(FPS)
-        return Motion(to_canonical_skeleton(motion.joints))
-    except (ValueError, OSError) as error:
-        raise ValueError(f"Cannot read {path}: {str(error).rstrip('.')}.") from None
