@@ -1,5 +1,6 @@
 import re
 import tarfile
+from dataclasses import astuple, replace
 
 import numpy as np
 import pytest
@@ -12,6 +13,7 @@ from scipy.spatial.transform import Rotation
 from mdm_diffusers import Motion, export_motion, load_motion
 from mdm_diffusers.evaluation.metrics import mean_posture
 from mdm_diffusers.formats.bvh_reader import read_bvh
+from mdm_diffusers.formats.humanoid import recognise
 from mdm_diffusers.motion import skeleton as sk
 from mdm_diffusers.training.clips import take_features
 
@@ -133,6 +135,17 @@ def test_real_rigs_stand_on_the_floor(shared):
         if "rokoko" not in path.name:  # that take's own feet drift up and down
             assert abs(joints[..., 1].amin(dim=1).median()) < 0.05, path
         assert joints[:2].diff(dim=0).norm(dim=-1).max() < 0.3, f"{path} opens with its calibration pose"
+
+
+def test_real_rigs_are_recognised_with_and_without_names(shared):
+    hik = ["LeftArm", "LeftForeArm", "LeftHand", "LeftUpLeg", "LeftLeg", "LeftFoot", "Head"]
+    xsens = ["LeftShoulder", "LeftElbow", "LeftWrist", "LeftHip", "LeftKnee", "LeftAnkle", "Head"]
+    for path in sorted((shared / "data/rigs").glob("*.bvh")):
+        take = read_bvh(path)
+        body, names = recognise(take).body, take.rig.names
+        joints = [*astuple(body.arms[0])[1:4], *astuple(body.legs[0])[1:4], body.head]
+        assert [names[joint] for joint in joints] == (xsens if "100style" in path.name else hik), path
+        assert recognise(replace(take, rig=replace(take.rig, names=("",) * len(names)))).body == body, path
 
 
 def test_the_same_walk_on_two_rigs_has_the_same_posture(shared):

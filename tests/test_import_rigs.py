@@ -14,6 +14,7 @@ from scipy.spatial.transform import Rotation
 from mdm_diffusers import load_motion
 from mdm_diffusers.formats.bvh_reader import read_bvh
 from mdm_diffusers.formats.humanoid import recognise
+from mdm_diffusers.formats.mapping import RigMapping
 from mdm_diffusers.formats.rig import Animation
 from mdm_diffusers.formats.t_pose import LIMB_BONES
 from mdm_diffusers.motion import skeleton as sk
@@ -159,8 +160,11 @@ def test_other_creatures_are_refused(path, name, spec):
 
 
 def test_a_rest_pose_that_is_not_a_body_cannot_stand_alone(path):
+    animation = read_bvh(write_rig(path, RIGS["lafan1"]))
+    with pytest.raises(ValueError, match="does not look like a person"):
+        recognise(animation.rig.at_rest())
     with pytest.raises(ValueError, match="rest pose is not a standing person"):
-        recognise(read_bvh(write_rig(path, RIGS["lafan1"])).rig.at_rest())
+        recognise(animation.rig.at_rest(), RigMapping(joints=recognise(animation).body.parts()))
 
 
 def test_a_cartoon_keeps_its_knees_together_and_its_feet_down(path):

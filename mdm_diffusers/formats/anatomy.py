@@ -36,7 +36,7 @@ def find_humanoid(rig: Rig, positions: Tensor, rest: Tensor, mapping: RigMapping
 def _not_a_person(cause: str) -> ValueError:
     return ValueError(
         f"its skeleton does not look like a person's: {cause}. "
-        "Use a human skeleton or, if this is one, name its arm and leg joints in a mapping file"
+        "Use a human one that stands or moves. If this is one, name its arm and leg joints in a mapping file"
     )
 
 

@@ -39,7 +39,7 @@ class Hint:
         side: 1 for left, -1 for right, 0 for neither.
         limb: "arm", "leg" or nothing.
         part: The part of the body that starts at this joint, or nothing.
-        twist: It only subdivides its parent's bone.
+        twist: It only subdivides a part that starts above it.
         helper: It is a control, a connector or clothing.
     """
 
@@ -54,16 +54,17 @@ class Hint:
 def read_hints(rig: Rig) -> list[Hint]:
     names = [re.split("[:|]", name)[-1].partition("#")[0] for name in rig.names]
     hints: list[Hint] = []
-    parts: list[str] = []
+    begun: dict[int, set[tuple[str, int]]] = {-1: set()}  # the parts that start at or above each joint
     for name, words, parent in zip(names, _without_prefix([_WORD.findall(n) for n in names]), rig.parents, strict=True):
         text = " ".join(words).lower()
         side = _SIDE.search(text)
         stem = _SIDE.sub("", text, count=1).replace(" ", "")
         helper = name.startswith("__") or bool(_HELPER.search(text))
-        parts.append("" if helper else _first_match(_PARTS, stem))
-        twist = bool(re.search("twist|roll", stem) or (parts[-1] and parent >= 0 and parts[-1] == parts[parent]))
+        part = "" if helper else _first_match(_PARTS, stem)
         sign = 0 if not side else 1 if side[0][0] in "l左" else -1
-        hints.append(Hint(stem, sign, _first_match(_LIMBS, stem), "" if twist else parts[-1], twist, helper))
+        twist = bool(re.search("twist|roll", stem) or (part and (part, sign) in begun[parent]))
+        begun[len(hints)] = begun[parent] | {(part, sign)}
+        hints.append(Hint(stem, sign, _first_match(_LIMBS, stem), "" if twist else part, twist, helper))
     return hints
 
 

@@ -106,10 +106,10 @@ class LimbFinder:
     def _rigidity(self, end: int, span: int) -> float:
         """How surely the `span` bones above `end` are one: they never bend, and the names in between agree."""
         score, joint = 1.0, end
-        for _ in range(span - 1):
-            joint, child = self.rig.parents[joint], joint
+        for above in range(1, span):
+            joint = self.rig.parents[joint]
             hint, detour = self.hints[joint], self._detours[end][span]
-            if min(self._lengths[joint], self._lengths[child]) < self._tiny or hint.twist or hint.helper:
+            if min(self._lengths[joint], self._spans[end][above]) < self._tiny or hint.twist or hint.helper:
                 score *= 0.99 * (detour < 1.05)
             else:
                 score *= 0.8 * (detour < 1.005 and not hint.part)
