@@ -68,20 +68,23 @@ class Destination:
 DestinationOptions = Annotated[Destination, tyro.conf.arg(name="")]
 
 
-def export(source: Path, /, destination: DestinationOptions, clip: str | None = None) -> None:
+def export(
+    source: Path, /, destination: DestinationOptions, clip: str | None = None, mapping: Path | None = None
+) -> None:
     """Convert a motion file to another format or character. Only the body is carried over, not the fingers.
 
     Args:
         source: The motion: .bvh, .glb, .gltf, .fbx or .npy.
         clip: Which clip to read, if the source has several.
+        mapping: A mapping file that overrides what is recognised in the source.
     """
     if not source.is_file():
         raise FileNotFoundError(f"There is no file {source}.")
-    if destination.output.exists() and destination.output.samefile(source) and not destination.overwrite_character:
+    if destination.output.exists() and destination.output.samefile(source) and destination.character != source:
         raise ValueError(f"{source} would be replaced by its own conversion. Choose another output.")
     check_converter(source)
     destination.check()
 
     from mdm_diffusers.formats.load import load_motion
 
-    destination.write(load_motion(source) if clip is None else load_motion(source, clip=clip))
+    destination.write(load_motion(source, clip=clip, mapping=mapping))

@@ -1,12 +1,17 @@
 """Run by Blender, in a process of its own: `-- IN.fbx OUT.glb` or `-- IN.glb OUT.fbx FPS CLIP`."""
 
 import sys
+from pathlib import Path
 
 
 def fbx_to_glb(source: str, target: str) -> None:
     import bpy
 
     bpy.ops.import_scene.fbx(filepath=source, use_image_search=False, anim_offset=0)
+    for image in list(bpy.data.images):  # as in glTF, links do not lead out of the file's folder
+        link = Path(bpy.path.abspath(image.filepath)).resolve()
+        if not image.packed_file and not link.is_relative_to(Path(source).parent.resolve()):
+            bpy.data.images.remove(image)
     for action in bpy.data.actions:  # named "object|take", or "object|take|layer"
         action.name = action.name.partition("|")[2].removesuffix("|Layer0").removesuffix("|BaseLayer") or action.name
     bpy.ops.export_scene.gltf(filepath=target, export_format="GLB")

@@ -6,12 +6,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from mdm_diffusers.files import PathLike
-from mdm_diffusers.formats.bvh_reader import read_bvh
-from mdm_diffusers.formats.fbx import read_fbx
 from mdm_diffusers.formats.figure import Figure
-from mdm_diffusers.formats.gltf_file import Gltf
 from mdm_diffusers.formats.gltf_reader import Armature, read_armature
 from mdm_diffusers.formats.humanoid import recognise
+from mdm_diffusers.formats.load import DOCUMENT_READERS, read_take, study
 from mdm_diffusers.formats.mapping import find_mapping
 from mdm_diffusers.formats.targets import check_character
 
@@ -41,17 +39,16 @@ def load_character(path: PathLike) -> Character:
         return path
     check_character(path)
     path = Path(path)
-    kind = path.suffix.lower()
+    mapping, armature = find_mapping(path), None
     try:
-        if kind == ".bvh":  # its frames show how it stands, where its rest pose does not
-            armature, animation = None, read_bvh(path)
-            bones = frozenset(range(len(animation.rig.names)))
-        else:
-            armature = read_armature(read_fbx(path) if kind == ".fbx" else Gltf.read(path))
-            animation, bones = armature.rig.at_rest(), armature.bones
+        if reader := DOCUMENT_READERS.get(path.suffix.lower()):
+            armature = read_armature(reader(path))
+            figure = Figure(armature.rig, recognise(armature.rig.at_rest(), mapping), armature.bones, placed=True)
             if ((scales := armature.pose["scale"][0].abs()).amax(dim=1) > 1.05 * scales.amin(dim=1)).any():
                 warnings.warn(f"{path} has unevenly scaled bones, which skew a pose. Apply their scale.", stacklevel=2)
-        figure = Figure(animation.rig, recognise(animation, find_mapping(path)), bones, placed=armature is not None)
+        else:  # the frames of a BVH show how it stands, where its rest pose does not
+            take = read_take(path, mapping)
+            figure = Figure(take.rig, study(take, mapping).found, frozenset(range(len(take.rig.names))), placed=False)
         if not (figure.t_pose.isfinite().all() and figure.scale > 0):
             raise ValueError("its pose does not show how it stands. Export it in a T-pose or an A-pose")
     except (ValueError, OSError) as error:

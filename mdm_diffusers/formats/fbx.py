@@ -64,4 +64,4 @@ def _convert(source: Path, target: Path, *options: str) -> None:
     if result.returncode or not target.is_file():
         lines = (result.stdout + result.stderr).decode(errors="replace").splitlines()
         cause = next((line.strip() for line in reversed(lines) if "rror" in line), f"exit code {result.returncode}")
-        raise ValueError(f"Blender could not convert it ({cause}). Check that it opens in Blender 4.2 or later")
+        raise ValueError(f"Blender could not convert it ({cause}). Check that it opens in Blender")

@@ -12,6 +12,7 @@ from mdm_diffusers.motion import skeleton as sk
 from mdm_diffusers.motion.kinematics import ANKLES, LIMB_HINGES, TOES
 
 _CANONICAL_LEG = float(sk.BONE_LENGTHS[LIMB_HINGES[:2] + ANKLES].sum()) / 2
+_NEAR = 0.25  # metres, on a person
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,23 +33,24 @@ class Figure:
     def body(self) -> Humanoid:
         return self.recognition.body
 
-    def below(self, joint: int) -> list[int]:
-        """A joint and all that hang from it, parents first."""
-        found = {joint: None}
-        for child, parent in enumerate(self.rig.parents):
-            if parent in found:
-                found[child] = None
-        return list(found)
-
     @cached_property
     def rest(self) -> Tensor:
         """Positions (joints, 3) in the rest pose."""
         return self.rig.at_rest().world()[1][0] @ self.recognition.axes
 
     @cached_property
+    def stance(self) -> Tensor:
+        """World rotations (joints, 3, 3) in the T-pose. A modelled figure's soles are flat at rest, and stay so."""
+        world = self.recognition.t_pose.clone()
+        if self.placed and self.recognition.stands_at_rest:
+            feet = [joint for leg in self.body.legs for joint in self.rig.subtree(leg.lower)]
+            world[feet] = self.rig.at_rest().world()[0][0, feet]
+        return world
+
+    @cached_property
     def t_pose(self) -> Tensor:
         """Positions (joints, 3) in the T-pose."""
-        world = self.recognition.t_pose
+        world = self.stance
         local = torch.cat([world[:1], world[list(self.rig.parents[1:])].mT @ world[1:]])
         return Animation(self.rig, local[None], self.rig.offsets[None], fps=1).world()[1][0] @ self.recognition.axes
 
@@ -62,13 +64,10 @@ class Figure:
     def hips(self) -> int:
         """The joint that carries the whole body. A Biped's is above the joint where its legs leave the spine."""
         *above, hips = self.rig.lineage(self.body.spine[0])
-        while above and above[-1] in self.bones and (self.t_pose[above[-1]] - self.t_pose[hips]).norm() < self._near:
+        near = (self.t_pose - self.t_pose[hips]).norm(dim=-1) < _NEAR * self.scale
+        while above and above[-1] in self.bones and near[above[-1]]:
             hips = above.pop()
         return hips
-
-    @property
-    def _near(self) -> float:
-        return 0.25 * self.scale
 
     @cached_property
     def feet(self) -> Tensor:
@@ -80,7 +79,9 @@ class Figure:
     def ankle_height(self) -> float:
         """Above the floor, with the sole flat. It is the rest pose's if that stands on the scene's floor."""
         ankle = self.body.legs[0].lower
-        depth = max(float(self.t_pose[ankle, 1] - self.t_pose[self.below(ankle), 1].min()), -float(self.feet[0, 1]))
+        depth = max(
+            float(self.t_pose[ankle, 1] - self.t_pose[self.rig.subtree(ankle), 1].min()), -float(self.feet[0, 1])
+        )
         at_rest = min(float(self.rest[leg.lower, 1]) for leg in self.body.legs)
         return at_rest if self.placed and -0.03 < (at_rest - depth) / self.scale < 0.2 else depth
 
@@ -94,6 +95,6 @@ class Figure:
     def root(self) -> int:
         """The joint on the floor from which the hips hang. Raises `ValueError` if there is none."""
         for joint in self.rig.lineage(self.hips)[-2::-1]:
-            if abs(self.rest[joint, 1] - self.origin[1]) < self._near:
+            if abs(self.rest[joint, 1] - self.origin[1]) < _NEAR * self.scale:
                 return joint
         raise ValueError("The character has no root bone on the floor. Add one above its hips, or omit root motion.")

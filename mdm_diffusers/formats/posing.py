@@ -1,8 +1,7 @@
 """Carrying a motion from the canonical skeleton to a user's rig.
 
-Each joint takes the turn from the T-pose of its canonical counterpart, so limbs keep their directions. On other
-proportions that alone lets the feet slip and sink. The body moves to make up for most of it, and the legs bend for
-the rest. All work is in canonical axes and the rig's units.
+Each joint takes the turn from the T-pose of its canonical counterpart, so limbs keep their directions, and the
+limbs then bend to meet the floor. All work is in canonical axes and the rig's units.
 """
 
 import numpy as np
@@ -13,6 +12,7 @@ from torch.linalg import cross, vecdot
 from torch.nn.functional import normalize
 
 from mdm_diffusers.formats.figure import Figure
+from mdm_diffusers.formats.footing import HEEL_HEIGHT, foot_turns, footing
 from mdm_diffusers.formats.hands import relaxed_fingers
 from mdm_diffusers.formats.humanoid import Limb
 from mdm_diffusers.formats.rig import Animation
@@ -20,13 +20,9 @@ from mdm_diffusers.formats.travel import travel_of
 from mdm_diffusers.formats.world import from_world
 from mdm_diffusers.motion import skeleton as sk
 from mdm_diffusers.motion.kinematics import ANKLES, LIMB_ENDS, LIMB_HINGES, LIMB_ROOTS, TOES
-from mdm_diffusers.motion.motion import FPS
 from mdm_diffusers.motion.rotations import arc, basis, rotate
-from mdm_diffusers.motion.signals import envelope, fit_tracks, ramp
 
 _UP = torch.tensor([0.0, 1.0, 0.0])
-_LEVEL = 1 - _UP
-_HEEL_HEIGHT = -sk.T_POSE_BONES[TOES, 1]
 # The middle of each bone of the trunk, as a share of the way from the hips to the shoulders.
 _TRUNK = {sk.PELVIS: 0.2, sk.SPINE1: 0.49, sk.SPINE2: 0.67, sk.SPINE3: 0.85}
 _HINGES_POINT = torch.tensor([[0.0, 0, 1], [0, 0, 1], [0, 0, -1], [0, 0, -1]])  # knees forwards, elbows backwards
@@ -35,13 +31,14 @@ _HINGES_POINT = torch.tensor([[0.0, 0, 1], [0, 0, 1], [0, 0, -1], [0, 0, -1]])  
 def pose_figure(figure: Figure, canonical: Animation, in_place: bool = False) -> tuple[Animation, Tensor]:
     """An animation of `canonical.RIG` as one of the figure's rig, and its travel (frames, 3), removed if `in_place`."""
     source, joints = canonical.world()
+    source[:, ANKLES], source[:, TOES] = foot_turns(figure, source, joints)
     turns = _turns(figure, source)
-    middle = joints[:, LIMB_ROOTS[:2]].mean(dim=1) - _HEEL_HEIGHT.mean() * _UP
+    middle = joints[:, LIMB_ROOTS[:2]].mean(dim=1) - HEEL_HEIGHT.mean() * _UP
     positions = _positions(figure, turns)
     hips = positions[:, [leg.upper for leg in figure.body.legs]].mean(dim=1)
     positions += (figure.scale * middle + figure.ankle_height * _UP - hips)[:, None]
 
-    shift, ankles = _footing(figure, turns, positions, joints, canonical.fps)
+    shift, ankles = footing(figure, turns, positions, joints, canonical.fps)
     positions += shift[:, None]
     wrists = positions[:, [arm.lower for arm in figure.body.arms]]
     wrists[..., 1].clamp_(min=0.025 * figure.scale)
@@ -92,44 +89,6 @@ def _positions(figure: Figure, turns: Tensor) -> Tensor:
     return positions - positions[:, figure.hips, None]
 
 
-def _footing(figure: Figure, turns: Tensor, positions: Tensor, joints: Tensor, fps: float) -> tuple[Tensor, Tensor]:
-    """The body's shift (frames, 3) and the ankles' positions (frames, 2, 3) that plant the feet as in `joints`."""
-    body, scale, rate = figure.body, figure.scale, fps / FPS
-    hips, knees, ankles = ([getattr(leg, part) for leg in body.legs] for part in ("upper", "middle", "lower"))
-    feet, ankles_at = rotate(turns[:, ankles], figure.feet), positions[:, ankles]
-    toes_up = joints[:, TOES, 1] - joints[:, ANKLES, 1] + _HEEL_HEIGHT
-
-    # A sole is as high as the motion's, to scale. Where that is near the floor, the body rises or falls with it.
-    soles = joints[:, ANKLES, 1] - _HEEL_HEIGHT + toes_up.clamp(max=0)
-    own_soles = ankles_at[..., 1] - figure.ankle_height + (feet - figure.feet)[..., 1].clamp(max=0)
-    rise, low = scale * soles - own_soles, ramp(soles, 0.1, 0)
-    lift = (rise * (low + 1e-2)).sum(dim=1) / (low + 1e-2).sum(dim=1)
-    under = ramp(joints[:, LIMB_ROOTS[:2], 1] - soles, 0, 0.3).amax(dim=1)  # not so in a handstand
-    trunk = positions[:, [*body.spine, body.head, *knees], 1].amin(dim=1)
-    lift = (lift * under).maximum(0.04 * scale - trunk)
-
-    # The point that bears a foot is its ball, unless the toes are raised. It moves as the motion's does, to scale.
-    on_ball = ramp((toes_up[1:] + toes_up[:-1]) / 2, 0.05, 0.02)[..., None]
-    wanted = torch.lerp(joints[:, ANKLES].diff(dim=0), joints[:, TOES].diff(dim=0), on_ball)
-    slip = (scale * wanted - ankles_at.diff(dim=0) - on_ball * feet.diff(dim=0)) * _LEVEL
-    planted = ramp((wanted * _LEVEL).norm(dim=-1) * fps, 0.6, 0.1)
-    bearing = (planted * low[1:]).sum(dim=1, keepdim=True)
-    steps = (slip * (planted * low[1:])[..., None]).sum(dim=1, keepdim=True) / bearing[..., None].clamp(min=1)
-    shift = fit_tracks(torch.zeros_like(feet), torch.ones_like(low), 100 * rate**2, steps)
-    offsets = fit_tracks(torch.zeros_like(feet), torch.ones_like(low), rate**2 * 1e6**planted, slip - shift.diff(dim=0))
-    targets = ankles_at + shift + offsets
-    targets[..., 1] += torch.lerp(lift[:, None].maximum(rise - scale * soles / 2), rise, low)
-
-    # The body comes down where a leg would not reach. A knee snaps near the leg's full length, so some slack stays.
-    shift = shift[:, 0] + lift[:, None] * _UP
-    thighs, shins = positions[:, knees] - positions[:, hips], ankles_at - positions[:, knees]
-    span = torch.lerp((thighs + shins).norm(dim=-1), thighs.norm(dim=-1) + shins.norm(dim=-1), 0.5)
-    legs = positions[:, hips] + shift[:, None] - targets
-    excess = legs[..., 1] - (span**2 - (legs * _LEVEL).square().sum(dim=-1)).clamp(min=0).sqrt()
-    crouch = (excess * low * ramp(legs[..., 1] / scale, 0.3, 0.5)).amax(dim=1).clamp(0, 0.15 * scale)
-    return shift - envelope(crouch, round(2 * rate))[:, None] * _UP, targets
-
-
 def _reach(figure: Figure, limb: Limb, turns: Tensor, positions: Tensor, target: Tensor, pole: Tensor) -> None:
     """Bend a limb, in `turns`, so that it ends at `target`. Its hand or foot keeps its turn."""
     root, hinge, end = positions[:, [limb.upper, limb.middle, limb.lower]].unbind(dim=1)
@@ -146,7 +105,7 @@ def _reach(figure: Figure, limb: Limb, turns: Tensor, positions: Tensor, target:
         (limb.middle, limb.lower, end - hinge, distance * new_line - upper),
     )
     for start, stop, old, new in bones:
-        moved = sorted(set(figure.below(start)) - set(figure.below(stop)))
+        moved = sorted(set(figure.rig.subtree(start)) - set(figure.rig.subtree(stop)))
         turns[:, moved] = arc(old, new)[:, None] @ turns[:, moved]
 
 
@@ -156,7 +115,7 @@ def _share_twist(figure: Figure, limb: Limb, turns: Tensor) -> None:
     bone, chain = points[limb.middle], figure.rig.lineage(limb.middle)
     shares = vecdot(points, bone) / bone.square().sum()
     on_bone = ((points - shares[:, None] * bone).norm(dim=-1) < 0.02 * bone.norm()) & (shares < 0.9)
-    twisters = [joint for joint in figure.below(limb.upper)[1:] if on_bone[joint] and figure.rig.names[joint]]
+    twisters = [joint for joint in figure.rig.subtree(limb.upper)[1:] if on_bone[joint] and figure.rig.names[joint]]
     weights = {joint: max(0.3, float(shares[joint])) for joint in twisters if joint not in chain}
     if set(twisters) & set(chain):  # the bone comes in segments, of which the last has all of the roll
         weights[limb.upper] = 0.5
@@ -169,8 +128,8 @@ def _share_twist(figure: Figure, limb: Limb, turns: Tensor) -> None:
 
 def _animate(figure: Figure, turns: Tensor, positions: Tensor, fps: float) -> Animation:
     """Back to the rig's axes. Joints outside the body rest, but an IK target goes with its hand or foot."""
-    rig, axes, inside = figure.rig, figure.recognition.axes, figure.below(figure.hips)
-    rotations = axes @ turns @ (axes.T @ figure.recognition.t_pose)
+    rig, axes, inside = figure.rig, figure.recognition.axes, figure.rig.subtree(figure.hips)
+    rotations = axes @ turns @ (axes.T @ figure.stance)
     positions = (positions + figure.origin) @ axes.T
     rest, rest_positions = (values[0] for values in rig.at_rest().world())
     ends = [joint for limb in figure.body.legs + figure.body.arms for joint in (limb.lower, limb.tip)]

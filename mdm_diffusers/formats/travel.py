@@ -38,8 +38,7 @@ def with_root_motion(animation: Animation, root: int, hips: int, travel: Tensor,
     """
     rig, (rotations, positions) = animation.rig, animation.world()
     held = {hips, *moving_joints(animation)}
-    lineages = map(rig.lineage, range(len(rig.names)))
-    carried = [lineage[-1] for lineage in lineages if root in lineage and held.isdisjoint(lineage)]
+    carried = [joint for joint in rig.subtree(root) if held.isdisjoint(rig.lineage(joint))]
     pivot = positions[:, root, None]
     rotations[:, carried] = heading[:, None] @ rotations[:, carried]
     positions[:, carried] = pivot + travel[:, None] + rotate(heading[:, None], positions[:, carried] - pivot)

@@ -30,7 +30,7 @@ def without_rest_rotations(animation: Animation, top: int) -> Animation:
     rig, (rotations, positions) = animation.rig, animation.world()
     rest, points = (values[0] for values in rig.at_rest().world())
     offsets = points - pad(points, (0, 0, 1, 0))[torch.tensor(rig.parents) + 1]
-    kept = [joint for joint in range(len(rest)) if top in rig.lineage(joint)]
+    kept = rig.subtree(top)
     leaves = [joint for joint in kept if joint not in rig.parents]
     plain = Rig(
         names=tuple(rig.names[joint] for joint in kept) + ("",) * len(leaves),
