@@ -86,7 +86,7 @@ def test_without_blender_the_error_says_what_to_install(tmp_path, monkeypatch):
     monkeypatch.delenv("MDM_BLENDER", raising=False)
     monkeypatch.setattr("importlib.util.find_spec", lambda name: None)
     monkeypatch.setattr("shutil.which", lambda name: None)
-    with pytest.raises(ValueError, match=r"blender\.org.*mdm-diffusers\[fbx\]"):
+    with pytest.raises(ValueError, match=r"blender\.org.*pip install bpy"):
         export_motion(WALK, tmp_path / "a.fbx")
 
 

@@ -263,7 +263,8 @@ def test_the_command_says_what_to_install_before_torch_is_imported():
     script = "import sys, mdm_diffusers.cli.main as cli\nsys.modules['uvicorn'] = None\n"
     script += "try: cli.main(['studio'])\nfinally: assert 'torch' not in sys.modules"
     result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
-    assert result.stderr == 'Error: The studio needs its extra. Install it with: pip install "mdm-diffusers[studio]"\n'
+    expected = 'Error: The studio needs its extra. In your clone of mdm-diffusers, run: pip install ".[studio]"\n'
+    assert result.stderr == expected
 
 
 def test_the_command_listens_on_loopback_and_offers_the_styles_named(studio, tiny_model, files, monkeypatch, capsys):

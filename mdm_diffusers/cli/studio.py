@@ -28,7 +28,7 @@ def studio(
         browser: Open the page in your browser.
     """
     if not all(map(find_spec, _EXTRA)):
-        raise ValueError('The studio needs its extra. Install it with: pip install "mdm-diffusers[studio]"')
+        raise ValueError('The studio needs its extra. In your clone of mdm-diffusers, run: pip install ".[studio]"')
     is_bundled = locate(model, "pipelines") == bundled("pipelines").get(DEFAULT_MODEL)
     offered = bundled("adapters") if is_bundled else {}
     if styles and not (offered := {file.parent.name: file.parent for file in sorted(styles.glob("*/*.safetensors"))}):

@@ -27,7 +27,7 @@ def blender_command() -> list[str]:
         if not (program := next(filter(None, map(shutil.which, places)), None)):
             raise ValueError(
                 "FBX needs Blender. Install it from blender.org (set MDM_BLENDER to the program if it is not found), "
-                'or run: pip install "mdm-diffusers[fbx]".'
+                "or run: pip install bpy"
             )
     if program == sys.executable or Path(program).name.lower().startswith("python"):
         return [program, "-P", str(_SCRIPT)]
