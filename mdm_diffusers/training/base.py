@@ -25,6 +25,7 @@ _FAST_SWITCHES = {
     "pooled_text": True, "signal_scale": 0.12, "cosine_steps": _TIMESTEPS["fast"], "known_parts": 3,
 }  # fmt: skip
 _FAST_SAMPLING = {"num_inference_steps": 8, "guidance_scale": 2.0, "style_guidance": [1.3, 0.4]}
+_TEXT_NOISE = 0.3  # in standard deviations; it keeps the model from learning captions by heart
 _POOLED_STEPS = 6  # this many batches are drawn together and shared out by length, to spare padding
 
 
@@ -89,6 +90,9 @@ def _job(
         if not is_paper:
             frames = [length - int(rng.integers(length // 10 + 1)) for length in frames]
         batch = make_batch(chosen, frames, states, model, _TIMESTEPS[config.recipe], rng)
+        if not is_paper:
+            noise = torch.randn(batch.text.shape, generator=torch.Generator().manual_seed(int(rng.integers(2**63))))
+            batch = replace(batch, text=batch.text + _TEXT_NOISE * model.text_std.cpu() * noise)
         return replace(batch, known=draw_known_parts(batch.lengths, config.known_share, rng))
 
     weights = torch.ones(ft.NUM_FEATURES)

@@ -3,6 +3,7 @@
 import random
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -13,7 +14,7 @@ from mdm_diffusers.training.batches import Example, with_total_frequency
 from mdm_diffusers.training.clips import Take, is_validation, mirror_features, read_takes
 from mdm_diffusers.training.config import BaseTrainingConfig
 from mdm_diffusers.training.geometric_captions import captions_for, label_windows, looped_gaits
-from mdm_diffusers.training.wording import mirror_caption
+from mdm_diffusers.training.wording import mirror_caption, with_other_subject
 
 
 def base_examples(config: BaseTrainingConfig) -> tuple[list[Example], list[Example]]:
@@ -23,7 +24,10 @@ def base_examples(config: BaseTrainingConfig) -> tuple[list[Example], list[Examp
         written = [each for each in captioned_examples(takes, mirror=False) if 40 <= len(each.features) < 200]
     else:
         takes = [take for take in takes if not is_validation(take)]
-        written = captioned_examples(takes, mirror=True)
+        written = [
+            replace(each, captions=(*each.captions, *map(with_other_subject, each.captions)))
+            for each in captioned_examples(takes, mirror=True)
+        ]
     if not written:
         raise ValueError("A base model needs captioned clips of 2 to 10 s. Give each a text in metadata.csv.")
     share = config.geometric_share

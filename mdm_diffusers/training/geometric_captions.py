@@ -26,18 +26,20 @@ _PHRASES = {
     "|walk* back in a straight line|back* away|walk* in reverse|retreat*",
     "run back": "run* backwards|jog* backwards|run* backward|move* backwards quickly|backpedal*",
     "sidestep left": "walk* sideways to the left|step* to the left|sidestep* to their left|move* sideways to their left"
-    "|shuffle* to the left|side step* left|strafe* left|take* steps to the left side|move* to the left",
+    "|shuffle* to the left|side step* left|strafe* left|take* steps to the left side|move* to the left"
+    "|edge* along to their left|slide* over to the left side|scoot* left|travel* laterally to the left",
     "walk turn left": "walk* and turn* left|walk* forward then turn* to the left|turn* left while walking"
     "|walk* in a curve to the left|make* a left turn while walking|walk* and veer* to their left|turn* left",
     "run turn left": "run* and turn* left|jog* in a curve to the left|turn* left while running|run* to the left",
     "walk turn back": "walk* forward, turn* around and walk* back|walk* and turn* around|walk* then come* back"
     "|make* a u-turn while walking|walk* back and forth",
     "circle left": "walk* in a counterclockwise circle|walk* in a circle to the left|walk* in a circle"
-    "|walk* around counterclockwise|circle* to the left|walk* around in circles|walk* in an anticlockwise circle",
+    "|walk* around counterclockwise|circle* to the left|walk* around in circles|walk* in an anticlockwise circle"
+    "|do* a counterclockwise lap|follow* a circular path counterclockwise|move* counterclockwise around a point",
     "run circle left": "run* in a counterclockwise circle|jog* in a circle to the left|run* in a circle|jog* around",
     "turn left": "turn* left|turn* to the left|turn* to their left in place|rotate* to the left|turn* to face left"
     "|pivot* left on the spot",
-    "turn around": "turn* around|turn* around in place|turn* to face the other way|turn* 180 degrees",
+    "turn around": "turn* around|turn* around in place|turn* to face the other way|turn* 180 degrees|do* an about-face",
     "spin left": "spin* to the left|spin* counterclockwise|spin* around|turn* in a full circle on the spot|twirl*",
     "jump": "jump*|jump* up|jump* in place|jump* up and down|jump* into the air|hop* on the spot|leap* straight up",
     "jump forward": "jump* forward|leap* forward|hop* forward|do* a long jump|jump* ahead with both feet",
@@ -48,6 +50,8 @@ _PHRASES = {
     "lie": "lie* down|lie* down on the floor|fall* to the ground|fall* down|go* down flat on the ground",
     "crawl": "crawl*|crawl* forward|crawl* on all fours|move* on hands and knees|crawl* along the floor",
     "bend": "bend* over|bend* down|bend* forward at the waist|lean* down toward the floor|stoop* down|bow*",
+    "pick up": "pick* something up|pick* up an object from the floor|bend* down and pick* something up|pick* up a ball"
+    "|lift* a box off the ground|reach* down to the floor|take* an item from the ground|pick* a flower|grab* a stone",
     "kick left": "kick* with their left leg|kick* with their left foot|do* a left kick|kick*|kick* their left leg up"
     "|kick* something with their left foot|throw* a kick with their left leg",
     "lift leg left": "lift* their left leg|raise* their left leg|stand* on their right leg|balance* on their right foot"
@@ -70,7 +74,7 @@ def captions_for(action: str, mirrored: bool = False) -> tuple[str, ...]:
     if mirrored or action.endswith("right"):
         left = captions_for(action.replace("right", "left"))
         return left if mirrored and action.endswith("right") else tuple(map(mirror_caption, left))
-    return sentences(_PHRASES[action], 5)
+    return sentences(_PHRASES[action], 16, varied=True)
 
 
 def label_windows(features: Tensor, rng: random.Random) -> Iterator[tuple[int, int, str]]:
@@ -210,6 +214,8 @@ def _level_change(joints: np.ndarray) -> str | None:
         return "lie" if head[-1] < 0.4 else "sit on floor" if head[-1] > 0.65 else None
     if ((pelvis > 0.3) & (pelvis < 0.68) & (feet_ahead > 0.22) & (head - pelvis > 0.45)).mean() > 0.2:
         return "sit"
+    if joints[:, sk.L_WRIST :, 1].min() < 0.35 and head[-1] > 1.3 and (head - pelvis).min() < 0.3:
+        return "pick up"
     if 0.25 < pelvis[low] < 0.62 and feet_ahead[low] < 0.25 and head[low] - pelvis[low] > 0.3:
         return "squat"
     return "bend" if pelvis[low] > 0.7 and (head - pelvis).min() < 0.25 else None
