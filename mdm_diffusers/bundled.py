@@ -8,6 +8,7 @@ from mdm_diffusers.files import PathLike
 
 Kind = Literal["pipelines", "adapters"]
 DEFAULT_MODEL = "mdm-cmu"
+DEFAULT_TEXT_ENCODER = "distilbert/distilbert-base-uncased"
 
 
 def bundled(kind: Kind) -> dict[str, Path]:
@@ -21,6 +22,11 @@ def locate(source: PathLike, kind: Kind) -> Path | None:
     text, path, known = str(source), Path(source).expanduser(), bundled(kind)
     noun = "model" if kind == "pipelines" else "style"
     if text and path.exists():
+        if text.lower() in known and path.is_dir() and not any(path.rglob("*.safetensors")):
+            raise FileNotFoundError(
+                f"The folder {path.absolute()} holds no {noun}, and hides the bundled one of that name. "
+                f"Rename it, or name the bundled {noun} by its path, {known[text.lower()]}."
+            )
         return path
     if text.lower() in known:
         return known[text.lower()]

@@ -6,6 +6,8 @@ from typing import Annotated, Any
 
 import tyro
 
+from mdm_diffusers.bundled import DEFAULT_TEXT_ENCODER
+
 
 def _model(
     checkpoint: Path,
@@ -14,7 +16,7 @@ def _model(
     std: Path,
     output: Path,
     name: str | None = None,
-    text_encoder: str = "distilbert/distilbert-base-uncased",
+    text_encoder: str = DEFAULT_TEXT_ENCODER,
     overwrite: bool = False,
 ) -> None:
     """Turn an official MDM checkpoint into a pipeline folder.

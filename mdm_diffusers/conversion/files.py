@@ -1,9 +1,9 @@
-"""Reading the official files without running pickled code, and checking where the result goes."""
+"""Reading the official files without running pickled code."""
 
 import json
 import pickle
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -56,12 +56,3 @@ def read_json(path: Path) -> dict[str, Any]:
         return {**json.loads(path.read_bytes())}
     except (ValueError, TypeError):
         raise ValueError("it is not a whole JSON object. Copy or download it again") from None
-
-
-def check_output(folder: Path, results: Iterable[str], overwrite: bool) -> None:
-    """Raise `ValueError` if `folder` cannot be a folder, or if writing `results` there replaces something unasked."""
-    existing = next(path for path in (folder, *folder.absolute().parents) if path.exists())
-    if not existing.is_dir():
-        raise ValueError(f"{existing} is a file. Choose another output folder.")
-    if not overwrite and (found := [name for name in results if (folder / name).exists()]):
-        raise ValueError(f"{folder / found[0]} exists. Choose another output, or pass --overwrite.")

@@ -10,8 +10,8 @@ from peft import LoraConfig
 from torch import Tensor
 
 from mdm_diffusers.conversion.checkpoint import BERT_WIDTH, CREDIT, NUM_HEADS, Checkpoint, read_checkpoint
-from mdm_diffusers.conversion.files import check_output, read_array, read_weights, reading
-from mdm_diffusers.files import PathLike
+from mdm_diffusers.conversion.files import read_array, read_weights, reading
+from mdm_diffusers.files import PathLike, check_output_folder
 from mdm_diffusers.motion.features import NUM_FEATURES
 from mdm_diffusers.pipeline.adapter_file import WEIGHT_NAME, StyleAdapter, describe_base
 from mdm_diffusers.pipeline.cards import CARD_NAME, write_style_card
@@ -43,7 +43,7 @@ def convert_lora(
         overwrite: Replace an adapter in that folder.
     """
     path, output = Path(checkpoint), Path(output)
-    check_output(output, (WEIGHT_NAME, CARD_NAME), overwrite)
+    check_output_folder(output, (WEIGHT_NAME, CARD_NAME), overwrite)
     official = read_checkpoint(path, lora=True)
     base = None if model is None else StylizedMotionPipeline.from_pretrained(model).transformer
     embeddings = _read_tokens(Path(token_embeddings), BERT_WIDTH if base is None else base.config.text_dim)

@@ -8,8 +8,8 @@ from diffusers import DDPMScheduler
 from torch import Tensor
 
 from mdm_diffusers.conversion.checkpoint import BERT_WIDTH, CREDIT, NUM_HEADS, Checkpoint, read_checkpoint
-from mdm_diffusers.conversion.files import check_output, read_array, reading
-from mdm_diffusers.files import PathLike
+from mdm_diffusers.conversion.files import read_array, reading
+from mdm_diffusers.files import PathLike, check_output_folder
 from mdm_diffusers.model.transformer import MDMTransformer
 from mdm_diffusers.motion.features import NUM_FEATURES
 from mdm_diffusers.pipeline.cards import CARD_NAME, write_pipeline_card
@@ -51,7 +51,7 @@ def convert_model(
         overwrite: Replace a pipeline in that folder.
     """
     path, output = Path(checkpoint), Path(output)
-    check_output(output, (StylizedMotionPipeline.config_name, "transformer", "scheduler", CARD_NAME), overwrite)
+    check_output_folder(output, (StylizedMotionPipeline.config_name, "transformer", "scheduler", CARD_NAME), overwrite)
     official = read_checkpoint(path, lora=False)
     statistics = {"feature_mean": _read_statistic(Path(mean), "Mean"), "feature_std": _read_statistic(Path(std), "Std")}
     with reading(path):

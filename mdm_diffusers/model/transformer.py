@@ -2,7 +2,9 @@
 
 import hashlib
 import os
+import shutil
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, ClassVar
 
 import torch
@@ -104,7 +106,11 @@ class MDMTransformer(ModelMixin, ConfigMixin, PeftAdapterMixin):
         return self
 
     def save_pretrained(
-        self, save_directory: str | os.PathLike[str], safe_serialization: bool = True, **options: Any
+        self,
+        save_directory: str | os.PathLike[str],
+        safe_serialization: bool = True,
+        variant: str | None = None,  # a pipeline passes on only the options that are named here
+        **options: Any,
     ) -> None:
         """As in diffusers, but never with PEFT's layers in place, whose key names would reload as random weights."""
         if getattr(self, "peft_config", None):
@@ -112,7 +118,10 @@ class MDMTransformer(ModelMixin, ConfigMixin, PeftAdapterMixin):
                 "An adapter is loaded. Call unload_lora_weights() to save the base, after fuse_lora() to bake the "
                 "style in; or save the adapter alone with save_lora_weights()."
             )
-        super().save_pretrained(save_directory, safe_serialization=safe_serialization, **options)
+        super().save_pretrained(save_directory, safe_serialization=safe_serialization, variant=variant, **options)
+        if options.get("is_main_process", True):  # safetensors leaves its files readable by the owner alone
+            for path in Path(save_directory).glob("diffusion_pytorch_model*.safetensors"):
+                shutil.copymode(path.with_name(self.config_name), path)
 
     def compute_fingerprint(self) -> str:
         """A short hash of the weights as they are now."""

@@ -90,8 +90,8 @@ class StoredPipeline(DiffusionPipeline, StyleLoaderMixin):
             super().save_pretrained(str(draft), **options)
             for index, style in enumerate(self._baked):
                 style.adapter.save(draft / _BAKED_STYLE.format(index))
-            for path in draft.glob("*/*.safetensors"):
-                shutil.copymode(draft / self.config_name, path)  # safetensors leaves them readable by the owner alone
+            for path in draft.glob("text_encoder/*.safetensors"):
+                shutil.copymode(draft / self.config_name, path)  # as the transformer does for its own
             for path in (draft / self.config_name, *draft.glob("*/*config.json")):
                 _forget_origin(path)
             if self._card_files and not (folder / CARD_NAME).exists():

@@ -10,7 +10,8 @@ from torch.nn.utils.rnn import pad_sequence
 from transformers import AutoTokenizer, DistilBertModel, PreTrainedTokenizerBase
 from transformers.utils import logging
 
-DEFAULT_TEXT_ENCODER = "distilbert/distilbert-base-uncased"
+from mdm_diffusers.bundled import DEFAULT_TEXT_ENCODER as DEFAULT_TEXT_ENCODER
+
 STYLE_TOKEN = re.compile(r"(<[\w-]+>)")
 _MAX_CHARACTERS = 20_000
 
@@ -57,7 +58,7 @@ def encode_prompts(
     limit = encoder.config.max_position_embeddings
     ids = {prompt: torch.tensor(tokenize(prompt, tokenizer, list(tokens), limit)) for prompt in dict.fromkeys(prompts)}
     by_length = sorted(ids, key=lambda prompt: len(ids[prompt]))
-    states = {}
+    states: dict[str, Tensor] = {}
     for start in range(0, len(by_length), batch_size):
         batch = by_length[start : start + batch_size]
         padded, mask = (tensor.to(encoder.device) for tensor in pad([ids[prompt] for prompt in batch]))
