@@ -6,6 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from mdm_diffusers import Motion, export_motion
+from mdm_diffusers.formats.gltf_file import Gltf
 from mdm_diffusers.motion import features as ft
 from mdm_diffusers.motion.skeleton import T_POSE
 from mdm_diffusers.training.clips import mirror_features, read_takes, take_features
@@ -80,6 +81,7 @@ def test_all_bad_clips_are_listed_together(tmp_path):
         ("file_name,text\na.npy,walks, then stops", "line 2.*quotes"),
         ('file_name,text\na.npy,"walks\na.npy,runs\n', "line 3"),
         ("file_name,split\na.npy,test", "no train clips"),
+        ("file_name,split\na.npy,train\na.npy,training", "line 3: the split 'training'"),
     ],
 )
 def test_an_ambiguous_table_is_refused(tmp_path, table, message):
@@ -87,8 +89,46 @@ def test_an_ambiguous_table_is_refused(tmp_path, table, message):
         read_takes(write(tmp_path, {"metadata.csv": table, "a.npy": WALK}))
 
 
+@pytest.mark.parametrize(
+    ("files", "message"),
+    [
+        ({"metadata.csv": "file_name,Start (s),gender\na.npy,1,f"}, r"column start_\(s\) is not read"),
+        ({"metadata.csv": "file_name,end\na.npy,100"}, "lasts 5 s, but its table has it end at 100 s"),
+        ({"inner/metadata.csv": "file_name"}, "metadata.csv is not read"),
+    ],
+)
+def test_a_table_that_has_no_effect_is_warned_of(tmp_path, files, message):
+    with pytest.warns(UserWarning, match=message):
+        assert spans(write(tmp_path, {"a.npy": WALK} | files)) == [("a", 0, 100)]
+
+
+def test_a_table_finds_accents_as_macos_stores_them_and_keeps_its_rows_whole(tmp_path):
+    write(tmp_path, {"metadata.csv": "file_name,text\ncaf\u00e9.npy,sips\u2028tea", "cafe\u0301.npy": WALK})
+    assert [span[1:] for span in spans(tmp_path)] == [(0, 100, "sips\u2028tea")]
+
+
+@pytest.mark.parametrize(("clips", "message"), [(0, "Left out .*hero.glb"), (2, "2 clip.* in .*hero.glb")])
+def test_a_character_among_the_clips_gives_the_animations_that_it_has(tmp_path, clips, message):
+    document = Gltf.read(export_motion(Motion(WALK), write(tmp_path, {"a.npy": WALK}) / "hero.glb"))
+    document.json["animations"] = [document.json["animations"][0] | {"name": f"{n}"} for n in range(clips)]
+    document.write(tmp_path / "hero.glb")
+    with pytest.warns(UserWarning, match=message):
+        assert spans(tmp_path) == [("a", 0, 100), *[("hero", 0, 100)] * clips]
+    (tmp_path / "hero.glb").write_bytes(b"cut")
+    with pytest.raises(ValueError, match=r"Cannot read .*hero\.glb"):
+        read_takes(tmp_path)
+
+
+def test_a_large_data_set_may_have_a_bad_file(tmp_path):
+    write(tmp_path, {f"{n}.npy": FEATURES[:12] for n in range(99)} | {"bad.npy": FEATURES * torch.nan})
+    with pytest.warns(UserWarning, match=r"bad\.npy"):
+        assert len(read_takes(tmp_path, lenient=True)) == 99
+    with pytest.raises(ValueError, match=r"bad\.npy"):
+        read_takes(tmp_path)
+
+
 def test_a_bare_folder_skips_what_is_no_clip(tmp_path):
-    write(tmp_path, {"a.npy": WALK, "._a.bvh": "junk", "notes.txt": "hello", "Mean.npy": np.zeros(263)})
+    write(tmp_path, {"a.npy": WALK, "._a.bvh": "junk", "old.bvh/notes.txt": "hello", "Mean.npy": np.zeros(263)})
     assert spans(tmp_path) == [("a", 0, 100)]
     assert {example.captions for example in clip_examples(read_takes(tmp_path), 40)} == {("A person is walking",)}
 
@@ -104,6 +144,12 @@ def test_100style_as_published(tmp_path):
     assert spans(tmp_path, style="in_the_dark") == spans(tmp_path / "InTheDark", style="mine") == expected
     with pytest.raises(ValueError, match="InTheDark, Old"):
         read_takes(tmp_path, style="zombie")
+    with pytest.warns(UserWarning, match=r"stray\.npy"):
+        assert spans(write(tmp_path, {"stray.npy": WALK}), style="in_the_dark") == expected
+    with pytest.warns(UserWarning, match="no row for Old"):
+        read_takes(tmp_path / "Old")
+    with pytest.raises(ValueError, match="'1,240' is not a whole number"):
+        read_takes(write(tmp_path, {"Frame_Cuts.csv": "STYLE_NAME;FW_START\nOld;1,240\n"}) / "Old")
 
 
 def test_smoodis_layout_keeps_its_features_exactly(tmp_path):
@@ -118,6 +164,8 @@ def test_humanml3d_layout(tmp_path):
     text = "walks.#walk/VERB#0.0#0.0\nstrolls.#stroll/VERB#nan#nan\nsteps#step/VERB#1.0#3.0\n"
     write(tmp_path, {"new_joint_vecs/7.npy": FEATURES, "texts/7.txt": text, "train.txt": "7\n", "texts/8.txt": text})
     assert spans(tmp_path) == [("7", 0, 100, "walks.", "strolls."), ("7", 20, 60, "steps")]
+    write(tmp_path, {"new_joint_vecs/M7.npy": FEATURES, "texts/M7.txt": text, "train.txt": "7\nM7\n"})
+    assert (len(read_takes(tmp_path)), len(read_takes(tmp_path, style="limp"))) == (2, 1)
 
 
 @pytest.mark.parametrize("held", [3, 40])
@@ -128,9 +176,15 @@ def test_calibration_poses_are_dropped_at_both_ends(held):
     assert (kept[:, -1] - kept[:, -2]).norm(dim=-1).max() < 1
 
 
+def test_walking_to_the_mark_and_the_t_pose_there_are_dropped():
+    opening, style = torch.cat([WALK[:70], pose(25) + WALK[69, 0] * torch.tensor([1, 0, 1])]), walk(400)[0]
+    features = [take_features(Motion(part)) for part in (opening, style, opening.flip(0))]
+    assert torch.equal(without_calibration(torch.cat(features)), features[1][10:-10])
+
+
 def test_a_style_that_holds_its_arms_out_is_kept():
-    features = take_features(Motion(pose(60)))
-    assert len(without_calibration(features)) == 60
+    for frames in (60, 220):
+        assert len(without_calibration(take_features(Motion(pose(frames))))) == frames
     assert len(without_calibration(FEATURES)) == 100
 
 

@@ -1,6 +1,7 @@
 """Reading a folder of clips into features and captions."""
 
 import hashlib
+import warnings
 from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,7 +10,8 @@ import torch
 from torch import Tensor
 from tqdm.auto import tqdm
 
-from mdm_diffusers.formats.load import LOADERS, load_motion, stored_features
+from mdm_diffusers.formats.gltf_reader import clip_names
+from mdm_diffusers.formats.load import DOCUMENT_READERS, LOADERS, load_motion, opening, stored_features
 from mdm_diffusers.motion.features import features_to_joints, joints_to_features
 from mdm_diffusers.motion.motion import FPS, Motion
 from mdm_diffusers.training.layouts import Entry, list_entries
@@ -57,7 +59,8 @@ def read_takes(folder: Path, split: str = "train", style: str | None = None, len
 
     Args:
         style: Which one to read from a data set of many.
-        lenient: Leave out stretches that are too short instead of refusing them; large data sets have a few.
+        lenient: Leave out stretches that are too short, and up to one bad file in a hundred, instead of refusing them;
+            large data sets have a few.
     """
     problems: list[str] = []
     by_file = defaultdict(list)
@@ -66,18 +69,38 @@ def read_takes(folder: Path, split: str = "train", style: str | None = None, len
     takes = []
     for path, entries in tqdm(by_file.items(), "Reading clips", disable=None, delay=1):
         try:
-            takes.append(_read_take(path, entries, lenient))
+            takes += _read_file(path, entries, lenient)
         except (ValueError, FileNotFoundError) as error:
             problems.append(str(error))
-    if problems:
+    if problems and lenient and len(problems) <= len(by_file) / 100:
+        warnings.warn(f"Left out {len(problems)} bad clip(s) in {folder}. The first: {problems[0]}", stacklevel=2)
+    elif problems:
         raise ValueError("\n".join([f"{len(problems)} problem(s) with the clips in {folder}:", *problems]))
     if not (takes := [take for take in takes if take.spans]):
         raise ValueError(f"{folder} holds no {split} clips. Put {' or '.join(LOADERS)} files in it.")
     return takes
 
 
-def _read_take(path: Path, entries: list[Entry], lenient: bool) -> Take:
-    motion = load_motion(path)
+def _read_file(path: Path, entries: list[Entry], lenient: bool) -> list[Take]:
+    """One take; but a glTF or FBX file of which nothing is said may be a character, with any number of clips."""
+    try:
+        return [_as_take(load_motion(path), path, entries, lenient)]
+    except ValueError:
+        if entries != [Entry(path)] or path.suffix.lower() not in DOCUMENT_READERS:
+            raise
+        with opening(path, None, None) as mapping:
+            names = clip_names(DOCUMENT_READERS[path.suffix.lower()](path))
+        if mapping.clip:
+            raise
+    takes = [_as_take(load_motion(path, clip=name), path, entries, lenient=True) for name in names]
+    if count := sum(bool(take.spans) for take in takes):
+        warnings.warn(f"Learning from {count} clip(s) in {path}. Move it away if they are not wanted.", stacklevel=2)
+    else:
+        warnings.warn(f"Left out {path}, which has no clip of {MIN_FRAMES / FPS} s or more.", stacklevel=2)
+    return takes
+
+
+def _as_take(motion: Motion, path: Path, entries: list[Entry], lenient: bool) -> Take:
     frames = len(motion.joints)
     captions: dict[tuple[float | None, float | None], list[str]] = defaultdict(list)
     for entry in entries:
@@ -88,6 +111,8 @@ def _read_take(path: Path, entries: list[Entry], lenient: bool) -> Take:
         is_cut = (start, end) != (None, None)
         if stop - first >= MIN_FRAMES:
             spans.append(Span(first, stop, tuple(texts), is_cut))
+            if not lenient and (end or 0) > frames / FPS + 1:
+                warnings.warn(f"{path} lasts {frames / FPS:g} s, but its table has it end at {end:g} s.", stacklevel=2)
         elif not lenient:
             stretch = (
                 f"its stretch from {start or 0:g} s to {end if end is not None else 'the end'}" if is_cut else "it"

@@ -1,12 +1,13 @@
 """What a folder of clips holds, in each layout that people have: which files, which stretches, what captions."""
 
 import re
+import unicodedata
 import warnings
 from dataclasses import dataclass
 from pathlib import Path
 
 from mdm_diffusers.formats.load import LOADERS
-from mdm_diffusers.training.tables import number, read_lines, read_table
+from mdm_diffusers.training.tables import number, read_lines, read_table, whole_number
 
 # 100STYLE's takes. Its transition takes, TR1 to TR3, are never used.
 MOVEMENTS = {
@@ -15,6 +16,9 @@ MOVEMENTS = {
 }  # fmt: skip
 _TAKE_NAME = re.compile(rf"(?P<style>.+)_(?P<take>{'|'.join(MOVEMENTS)}|TR\d)(_\d+)?")
 _100STYLE_FPS = 60
+_SPLITS = ("train", "test", "val", "valid", "validation", "dev", "eval")
+_COLUMNS = ("file_name", "text", "caption", "start", "end", "split")
+_MEANT_AS_COLUMN = re.compile(r"text|caption|prompt|description|start|(?<![a-z])end|stop")
 
 
 @dataclass(frozen=True)
@@ -43,7 +47,11 @@ def list_entries(folder: Path, split: str, style: str | None, problems: list[str
     if "100style_name_dict.txt" in named:
         return _from_smoodi(named["100style_name_dict.txt"], named.get(f"{split}_100style_full.txt"), style)
     if "new_joint_vecs" in named and "texts" in named:
-        return _from_humanml3d(named["new_joint_vecs"], named["texts"], named.get(f"{split}.txt"), problems)
+        entries = _from_humanml3d(named["new_joint_vecs"], named["texts"], named.get(f"{split}.txt"), problems)
+        mirrored = {f"M{entry.path.stem}" for entry in entries if style}  # for a style, mirroring is an option
+        return [entry for entry in entries if entry.path.stem not in mirrored]
+    if inner := min(folder.rglob("metadata.csv"), default=None):
+        warnings.warn(f"{inner} is not read. For its captions and cuts, name its own folder as the data.", stacklevel=2)
     return _from_file_names(named.get("new_joint_vecs", folder), style, problems)
 
 
@@ -53,6 +61,7 @@ def _motion_files(folder: Path) -> list[Path]:
         path
         for path in folder.rglob("*")
         if path.suffix.lower() in LOADERS
+        and not path.is_dir()
         and path.name.lower() not in ("mean.npy", "std.npy")
         and not any(part.startswith(".") for part in path.relative_to(folder).parts)
     )
@@ -61,15 +70,19 @@ def _motion_files(folder: Path) -> list[Path]:
 def _from_metadata(table: Path, split: str, problems: list[str]) -> list[Entry]:
     files = {path.relative_to(table.parent).as_posix(): path for path in _motion_files(table.parent)}
     unlisted = set(files.values())
-    files = {name.lower(): path for name, path in files.items()} | files
-    entries = []
-    for line, row in read_table(table, "file_name"):
+    files = {_folded(name): path for name, path in files.items()} | files
+    entries, rows = [], read_table(table, "file_name")
+    if unread := sorted(filter(_MEANT_AS_COLUMN.search, {column for _, row in rows for column in row} - {*_COLUMNS})):
+        warnings.warn(f"{table}: the column {unread[0]} is not read. These are: {', '.join(_COLUMNS)}.", stacklevel=2)
+    for line, row in rows:
         name = row.get("file_name", "").replace("\\", "/").removeprefix("./")
-        path = files.get(name, files.get(name.lower()))
+        path = files.get(name, files.get(_folded(name)))
         unlisted.discard(path)  # type: ignore[arg-type]
-        if (row.get("split") or "train").lower() != split:
+        if (its_split := (row.get("split") or "train").lower()) != split and its_split in _SPLITS:
             continue
         try:
+            if its_split != split:
+                raise ValueError(f"the split {its_split!r} is none of {', '.join(_SPLITS)}")
             if path is None:
                 raise ValueError(f"the folder has no motion file {name!r}")
             caption = row.get("text") or row.get("caption") or None
@@ -86,11 +99,15 @@ def _from_file_names(folder: Path, style: str | None, problems: list[str]) -> li
     files = _motion_files(folder)
     takes = {path: match for path in files if (match := _TAKE_NAME.fullmatch(path.stem))}
     styles = {path: match["style"] for path, match in takes.items()}
-    if len(takes) == len(files):
+    if style and len(set(styles.values())) > 1 and len(takes) > len(files) / 2:
+        if strays := [path for path in files if path not in takes]:
+            warnings.warn(f"Left out {len(strays)} file(s) that name no style, such as {strays[0]}.", stacklevel=2)
         files = _of_style(styles, style, folder)
     near = [*folder.glob("*/*.csv"), *(p for up in (folder, *folder.resolve().parents[:2]) for p in up.glob("*.csv"))]
     table = next((path for path in near if path.name.lower() == "frame_cuts.csv"), None) if takes else None
     cuts = {_plain(row.get("style_name", "")): row for _, row in read_table(table, "style_name")} if table else {}
+    if table and (uncut := {styles[path] for path in files if path in takes and _plain(styles[path]) not in cuts}):
+        warnings.warn(f"{table} has no row for {min(uncut)}, so its takes are not trimmed by it.", stacklevel=2)
     entries = []
     for path in files:
         if path not in takes:
@@ -98,7 +115,7 @@ def _from_file_names(folder: Path, style: str | None, problems: list[str]) -> li
         elif (take := takes[path]["take"]) in MOVEMENTS:
             row = cuts.get(_plain(styles[path]), {}) if path.suffix.lower() == ".bvh" else {}
             try:
-                frames = [number(row.get(f"{take.lower()}_{edge}")) for edge in ("start", "stop")]
+                frames = [whole_number(row.get(f"{take.lower()}_{edge}")) for edge in ("start", "stop")]
             except ValueError as error:
                 problems.append(f"{table}, {path.stem}: {error}. Correct that cell.")
                 continue
@@ -145,6 +162,11 @@ def _of_style(styles: dict[Path, str], wanted: str | None, folder: Path) -> list
         f"{folder} holds several styles, and none is named {wanted!r}. "
         f"Use one of their names, or that style's own folder: {', '.join(known)}."
     )
+
+
+def _folded(name: str) -> str:
+    """A file's name whatever its letter case, and whether or not it stores accents apart, as macOS does."""
+    return unicodedata.normalize("NFC", name.lower())
 
 
 def _plain(name: str) -> str:

@@ -14,6 +14,9 @@ from mdm_diffusers.training.clips import MIN_FRAMES, Take, mirror_features
 from mdm_diffusers.training.layouts import movement_caption
 from mdm_diffusers.training.wording import mirror_caption
 
+_T_SPAN = 1.2  # metres between the wrists
+_ENOUGH = 10 * FPS  # a T-pose is looked for this far into a take, as long as this much is left
+
 
 def clip_examples(takes: Sequence[Take], crop_frames: int, mirror: bool = False) -> list[Example]:
     """Examples to crop from, each drawn by its length. Stretches with no caption are windowed and captioned by rule."""
@@ -55,11 +58,25 @@ def infer_movement(features: Tensor) -> str:
 
 
 def without_calibration(features: Tensor) -> Tensor:
-    """A take without the T-pose or neutral stance that it opens or closes with, which is no part of its style."""
+    """A take without the T-pose or neutral stance that it opens or closes with, nor the walk to and from a T-pose."""
     local = features[:, ft.POSITIONS].unflatten(1, (-1, 3))[:, sk.NECK - 1 :]
     poses = local - features[:, None, ft.HEIGHT] * torch.tensor([0, 1, 0])
-    start, stop = _lead_in(poses), len(poses) - _lead_in(poses.flip(0))
+    start, tail = (max(_lead_in(each), _walk_in(each)) for each in (poses, poses.flip(0)))
+    stop = len(poses) - tail
     return features[start:stop] if stop - start >= MIN_FRAMES else features
+
+
+def _walk_in(poses: Tensor) -> int:
+    """Frames until an early T-pose is over: performers walk to their mark as themselves, and calibrate there."""
+    shoulders, wrists = poses[:, -6:-4], poses[:, -2:]
+    is_level = ((wrists - shoulders)[..., 1].abs() < 0.25).all(dim=1)
+    in_t = is_level & ((wrists[:, 0] - wrists[:, 1]).norm(dim=-1) > _T_SPAN)
+    spare = max(0, len(poses) - _ENOUGH) // 2
+    if not in_t[: min(_ENOUGH, spare)].any():
+        return 0
+    first = int(in_t.int().argmax())
+    held = int(in_t[first:].cumprod(dim=0).sum())
+    return min(spare, first + (held + FPS // 2 if held < 3 * FPS else 0))  # held for longer, it is the style
 
 
 def _lead_in(poses: Tensor) -> int:

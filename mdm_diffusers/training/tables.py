@@ -12,7 +12,8 @@ def read_lines(path: Path) -> list[str]:
     if path.stat().st_size > MAX_TABLE_BYTES:
         raise ValueError(f"{path} is larger than 256 MiB. Split the data into several folders.")
     try:
-        return path.read_text(encoding="utf-8-sig").splitlines(keepends=True)
+        with path.open(encoding="utf-8-sig") as file:
+            return file.readlines()
     except UnicodeDecodeError:
         raise ValueError(f"{path} is not UTF-8 text. Save it again as UTF-8.") from None
 
@@ -61,3 +62,10 @@ def number(cell: str | None) -> float | None:
     if not 0 <= value < math.inf:
         raise ValueError(f"{cell!r} is not a plain number from 0 up, such as 1.5")
     return value
+
+
+def whole_number(cell: str | None) -> float | None:
+    """As `number`, for a count, in which a mark before three digits may also be one that groups thousands."""
+    if cell and re.search(r"[.,]\d{3}$", cell):
+        raise ValueError(f"{cell!r} is not a whole number without separators, such as 1240")
+    return number(cell)
