@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from accelerate import Accelerator
 from bodies import walk
 from diffusers import DDPMScheduler
 from peft import LoraConfig
@@ -14,11 +15,13 @@ from safetensors.torch import load_file
 from tiny import sample
 
 from mdm_diffusers import Motion, StyleTrainingConfig, StylizedMotionPipeline, denoising_loss, train_style
-from mdm_diffusers.pipeline.adapter_file import WEIGHT_NAME, read_adapter
+from mdm_diffusers.pipeline.adapter_file import WEIGHT_NAME, StyleAdapter, read_adapter
 from mdm_diffusers.pipeline.schedule import cosine_scheduler, training_scheduler
 from mdm_diffusers.training.base import train_base
+from mdm_diffusers.training.batches import Example
 from mdm_diffusers.training.clips import take_features
 from mdm_diffusers.training.config import BaseTrainingConfig
+from mdm_diffusers.training.style_report import _most_travelled
 
 
 @pytest.fixture(scope="module")
@@ -115,6 +118,42 @@ def test_an_interrupted_run_resumes_to_the_same_weights(config, stop):
     torch.testing.assert_close(resumed, expected, atol=0, rtol=0)
 
 
+def test_a_run_stopped_after_its_last_step_replaces_the_whole_result_on_resuming(config, monkeypatch):
+    expected, folder = weights(train_style(config("whole"))), train_style(config(seed=1, steps=1))
+    (folder / "preview.gif").write_text("of the style that is replaced")
+    with monkeypatch.context() as patch, pytest.raises(SystemExit):
+        patch.setattr(StyleAdapter, "save", lambda *_: sys.exit())
+        train_style(config(overwrite=True))
+    train_style(config(overwrite=True, loss=spy([], fail_at=0, error=AssertionError)))
+    torch.testing.assert_close(weights(folder), expected, atol=0, rtol=0)
+    assert sorted(path.name for path in folder.iterdir()) == ["README.md", WEIGHT_NAME]
+    assert "preview" not in (folder / "README.md").read_text()
+
+
+def test_the_scale_of_float16_gradients_is_resumed(config, monkeypatch):
+    def accelerator(**options):
+        scalers.append(torch.amp.GradScaler("cpu", init_scale=1, growth_interval=1))
+        result = Accelerator(**options)
+        result.scaler = scalers[-1]
+        return result
+
+    scalers = []
+    monkeypatch.setattr("mdm_diffusers.training.loop.Accelerator", accelerator)
+    with pytest.raises(KeyboardInterrupt):
+        train_style(config(checkpoint_every=2, loss=spy([], fail_at=3)))
+    train_style(config())
+    assert scalers[-1].get_scale() == 2**6
+
+
+def test_a_batch_too_large_for_the_device_names_the_cure(config):
+    with pytest.raises(ValueError, match="gradient_accumulation"):
+        train_style(config(loss=spy([], fail_at=0, error=torch.OutOfMemoryError)))
+
+
+def test_the_previews_reference_is_a_whole_window_even_of_a_backward_walk():
+    assert len(_most_travelled([Example(take_features(Motion(walk(81, -0.04)[0])), ())], 80).joints) == 80
+
+
 def test_a_checkpoint_resumes_only_its_own_run(config, tmp_path):
     with pytest.raises(KeyboardInterrupt):
         train_style(config(checkpoint_every=1, loss=spy([], fail_at=2)))
@@ -150,6 +189,18 @@ def test_nothing_is_replaced_unasked(config, tmp_path):
     (tmp_path / "README.md").write_text("mine")
     with pytest.raises(ValueError, match="README"):
         train_style(config("."))
+    with pytest.raises(ValueError, match="--overwrite"):
+        rival = tmp_path / "contested" / WEIGHT_NAME
+        train_style(config("contested", checkpoint_every=1, on_step=lambda *_: rival.write_bytes(first)))
+    assert rival.read_bytes() == first
+
+
+def test_paths_may_start_at_home_and_all_are_checked_first(config, tmp_path):
+    made = StyleTrainingConfig(data="~/a", output="~/b", prior="~/c", name="odd")
+    assert {made.data[0].parent, made.output.parent, made.prior.parent} == {Path.home()}
+    for options in ({"prior": tmp_path / "gone"}, {"model": tmp_path / "gone"}):
+        with pytest.raises(FileNotFoundError, match="gone"):
+            config(**options).check_paths()
 
 
 @pytest.mark.parametrize("spoil", [lambda loss: loss * torch.nan, lambda loss: (loss * 0).sqrt()])

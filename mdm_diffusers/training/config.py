@@ -2,7 +2,6 @@
 
 import hashlib
 import math
-import os
 import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, fields
@@ -11,7 +10,8 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 from tyro.conf import Suppress
 
-from mdm_diffusers.bundled import DEFAULT_MODEL
+from mdm_diffusers.bundled import DEFAULT_MODEL, DEFAULT_TEXT_ENCODER, locate
+from mdm_diffusers.files import check_output_folder
 
 CHECKPOINT_NAME = "checkpoint.pt"
 
@@ -59,7 +59,8 @@ class LoopConfig:
     """Called after each step with the number of steps done and the loss."""
 
     def __post_init__(self) -> None:
-        self.data, self.output = tuple(map(Path, _several(self.data))), Path(self.output)
+        self.data = tuple(Path(folder).expanduser() for folder in _several(self.data))
+        self.output = Path(self.output).expanduser()
         self.report_to = _several(self.report_to)
         if self.recipe not in self.RECIPES:
             raise ValueError(f"recipe must be one of {', '.join(self.RECIPES)}, not {self.recipe!r}.")
@@ -67,7 +68,8 @@ class LoopConfig:
             if getattr(self, name) is None:
                 setattr(self, name, value)
         self._require(1, math.inf, "steps", "batch_size", "checkpoint_every", "gradient_accumulation")
-        self._require(0, math.inf, "learning_rate", "seed")
+        self._require(0, math.inf, "learning_rate")
+        self._require(0, 2**63 - 1, "seed")
 
     def _require(self, low: float, high: float, *names: str) -> None:
         for name in names:
@@ -79,15 +81,13 @@ class LoopConfig:
         """Fail before any long work if the clips are missing, or if the run would replace something unasked."""
         if not self.data:
             raise ValueError("Name a folder of clips as the data.")
-        for folder in self.data:
-            if not folder.exists():
-                raise FileNotFoundError(f"There is no folder {folder}.")
-        existing = next(path for path in (self.output, *self.output.absolute().parents) if path.exists())
-        if not existing.is_dir() or not os.access(existing, os.W_OK):
-            raise ValueError(f"Cannot write to {self.output}. Choose another output folder.")
+        _require_folders(*self.data)
+        self.check_output()
+
+    def check_output(self) -> None:
+        """Beside a checkpoint, only the last of the results shows that the run has ended."""
         protected = self.RESULTS[:1] if (self.output / CHECKPOINT_NAME).exists() else self.RESULTS
-        if not self.overwrite and (found := [name for name in protected if (self.output / name).exists()]):
-            raise ValueError(f"{self.output / found[0]} exists. Choose another output, or pass --overwrite.")
+        check_output_folder(self.output, protected, self.overwrite)
 
     def digest(self) -> str:
         """Identifies the settings that decide the trained weights."""
@@ -96,6 +96,11 @@ class LoopConfig:
         free |= {"lora_config", "loss", "on_step"}
         settings = {field.name: getattr(self, field.name) for field in fields(self) if field.name not in free}
         return hashlib.sha256(repr(sorted(settings.items())).encode()).hexdigest()
+
+
+def _require_folders(*folders: Path | None) -> None:
+    if missing := [folder for folder in folders if folder and not folder.exists()]:
+        raise FileNotFoundError(f"There is no folder {missing[0]}.")
 
 
 def _several(value: Any) -> tuple[Any, ...]:
@@ -130,7 +135,7 @@ class BaseTrainingConfig(LoopConfig):
     """Share of the samples that are windows captioned by rule."""
     known_share: RecipeFloat = _FROM_RECIPE
     """Share of the samples in which some parts are given, as in editing."""
-    text_encoder: str = "distilbert/distilbert-base-uncased"
+    text_encoder: str = DEFAULT_TEXT_ENCODER
     """Hub id or folder of the frozen DistilBERT."""
 
     def __post_init__(self) -> None:
@@ -198,7 +203,7 @@ class StyleTrainingConfig(LoopConfig):
     def __post_init__(self) -> None:
         super().__post_init__()
         self.name = tuple(name.lower() for name in _several(self.name))
-        self.model, self.prior = str(self.model), None if self.prior is None else Path(self.prior)
+        self.model, self.prior = str(self.model), None if self.prior is None else Path(self.prior).expanduser()
         if not self.name or not all(re.fullmatch(r"[\w-]{1,64}", name) for name in self.name):
             raise ValueError(f"A style's name takes up to 64 letters, digits, _ and -; not {', '.join(self.name)!r}.")
         if len(set(self.name)) < len(self.name) or len(self.data) not in (1, len(self.name)):
@@ -209,3 +214,8 @@ class StyleTrainingConfig(LoopConfig):
         self._require(0, 1, "prior_mix")
         if self.train_timesteps is not None:
             self._require(1, 10_000, "train_timesteps")
+
+    def check_paths(self) -> None:
+        super().check_paths()
+        _require_folders(self.prior)
+        locate(self.model, "pipelines")

@@ -68,7 +68,7 @@ def training_run(config: LoopConfig) -> Iterator[Accelerator]:
     accelerator.wait_for_everyone()
     yield accelerator
     if accelerator.is_main_process:
-        (config.output / CHECKPOINT_NAME).unlink()
+        (config.output / CHECKPOINT_NAME).unlink(missing_ok=True)
         for leftover in config.output.glob(f"{SCRATCH_PREFIX}*"):  # of a run that was killed while it wrote
             shutil.rmtree(leftover)
     accelerator.wait_for_everyone()
@@ -77,9 +77,11 @@ def training_run(config: LoopConfig) -> Iterator[Accelerator]:
 def run(job: Job, config: LoopConfig, accelerator: Accelerator) -> None:
     """Train `job.model` in place, from the checkpoint in the output folder if there is one."""
     peaks = [[group["lr"] for group in optimizer.param_groups] for optimizer in job.optimizers]
-    model, *optimizers = accelerator.prepare(job.model.train(), *job.optimizers)
+    model, *_ = accelerator.prepare(job.model.train(), *job.optimizers)
     checkpoint = config.output / CHECKPOINT_NAME
-    first = _resume(job, checkpoint) if checkpoint.exists() else 0
+    scaler = accelerator.scaler or torch.amp.GradScaler(enabled=False)  # only float16 has one
+    first = _resume(job, scaler, checkpoint) if checkpoint.exists() else 0
+    accelerator.wait_for_everyone()  # with no step left, the checkpoint is about to be removed
     accelerator.init_trackers("mdm-diffusers")
     hidden = None if accelerator.is_main_process else True
     progress = tqdm(range(first, config.steps), "Training", config.steps, initial=first, disable=hidden)
@@ -89,25 +91,33 @@ def run(job: Job, config: LoopConfig, accelerator: Accelerator) -> None:
                 group["lr"] = peak * job.rate(step)
         with torch.random.fork_rng([accelerator.device] if accelerator.device.type == "cuda" else []):
             torch.manual_seed(hash((config.seed, step, accelerator.process_index)))  # for dropout
-            loss = _backward(job, model, job.draw(step), config, accelerator)
+            try:
+                loss = _backward(job, model, job.draw(step), config, accelerator)
+            except torch.OutOfMemoryError:
+                raise ValueError("The batch does not fit the device's memory. Raise gradient_accumulation.") from None
         norm = accelerator.clip_grad_norm_(model.parameters(), job.max_grad_norm)
-        # In float16 an overflowing gradient is routine: accelerate skips that step and lowers its scale.
-        if not loss.isfinite() or not (norm.isfinite() or accelerator.scaler):
+        # In float16 an overflowing gradient is routine: the scaler skips that step and lowers its scale.
+        if not loss.isfinite() or not (norm.isfinite() or scaler.is_enabled()):
+            cure = f"Delete {checkpoint}, and lower" if checkpoint.exists() else "Lower"
             raise ValueError(
-                f"The loss is not finite at step {step + 1}; no result was saved. Lower the learning rate."
+                f"The loss is not finite at step {step + 1}; no result was saved. {cure} the learning rate."
             )
-        for optimizer in optimizers:
-            optimizer.step()
+        # accelerate's wrappers each update the scaler, after which a second optimiser would be unscaled twice.
+        for optimizer in job.optimizers:
+            scaler.step(optimizer)
             optimizer.zero_grad()
+        scaler.update()
         progress.set_postfix(loss=f"{loss:.3f}", refresh=False)
         accelerator.log({"loss": loss.item()}, step=step)
         if accelerator.is_main_process and ((step + 1) % config.checkpoint_every == 0 or step + 1 == config.steps):
-            _save(job, checkpoint, step + 1)
+            _save(job, scaler, checkpoint, step + 1)
         if config.on_step:
             config.on_step(step + 1, loss.item())
     accelerator.unwrap_model(model, keep_fp32_wrapper=False).eval()
     for tracker in accelerator.trackers:
         tracker.finish()
+    if accelerator.is_main_process:
+        config.check_output()  # something may have been put there since the run began
 
 
 def _backward(job: Job, model: nn.Module, batch: Batch, config: LoopConfig, accelerator: Accelerator) -> Tensor:
@@ -127,13 +137,14 @@ def _backward(job: Job, model: nn.Module, batch: Batch, config: LoopConfig, acce
     return accelerator.reduce(total, "mean")
 
 
-def _save(job: Job, path: Path, step: int) -> None:
+def _save(job: Job, scaler: torch.amp.GradScaler, path: Path, step: int) -> None:
     state = {
         "version": CHECKPOINT_VERSION,
         "identity": job.identity,
         "step": step,
         "weights": {name: weight.data for name, weight in job.model.named_parameters() if weight.requires_grad},
         "optimizers": [optimizer.state_dict() for optimizer in job.optimizers],
+        "scaler": scaler.state_dict(),
     }
     buffer = io.BytesIO()  # torch would report a full disk as an internal error
     torch.save(state, buffer)
@@ -141,7 +152,7 @@ def _save(job: Job, path: Path, step: int) -> None:
         draft.write_bytes(buffer.getbuffer())
 
 
-def _resume(job: Job, path: Path) -> int:
+def _resume(job: Job, scaler: torch.amp.GradScaler, path: Path) -> int:
     try:
         state = torch.load(path, map_location="cpu", weights_only=True)
         fits = state["version"] == CHECKPOINT_VERSION and state["identity"] == job.identity
@@ -152,4 +163,6 @@ def _resume(job: Job, path: Path) -> int:
     job.model.load_state_dict(state["weights"], strict=False)
     for optimizer, saved in zip(job.optimizers, state["optimizers"], strict=True):
         optimizer.load_state_dict(saved)
+    if state.get("scaler"):
+        scaler.load_state_dict(state["scaler"])
     return state["step"]

@@ -1,5 +1,7 @@
 """MDM's training loss."""
 
+from typing import Any
+
 import torch
 from diffusers import DDPMScheduler
 from torch import Tensor, nn
@@ -21,7 +23,8 @@ def denoising_loss(
     """
     noisy = scheduler.add_noise(batch.sample, batch.noise, batch.timesteps)
     given = None if batch.known is None else batch.sample.where(batch.known[..., FEATURE_PARTS], torch.nan)
-    config, t = getattr(model, "module", model).config, batch.timesteps
+    config: Any = getattr(model, "module", model).config
+    t = batch.timesteps
     if config.cosine_steps:  # such a model reads the noise level from the timestep; the paper's never rescales it
         t = (t + 1) * config.cosine_steps / scheduler.config.num_train_timesteps - 1
     prediction = model(noisy, t, batch.text, batch.text_mask, batch.lengths, batch.drop_text, batch.known, given)

@@ -23,6 +23,8 @@ def write_report(
     """`pipe` has the adapter loaded, and is left without it."""
     if config.preview:
         _write_preview(config, pipe, clips)
+    else:  # one from an overwritten run shows another style, and other clips
+        (config.output / PREVIEW_NAME).unlink(missing_ok=True)
     prior = "generated" if config.prior is None else "mixed" if config.prior_mix else "real"
     seconds = sum(example.frequency for examples in clips.values() for example in examples) / FPS
     facts = {
@@ -54,5 +56,9 @@ def _write_preview(
 
 def _most_travelled(examples: list[Example], frames: int) -> Motion:
     """The window of the clips that goes furthest forward, to stand beside a generated walk."""
-    windows = [window for example in examples for window in example.features.split(frames)]
+    windows = [
+        example.features[start : start + frames]
+        for example in examples
+        for start in range(0, max(1, len(example.features) - frames + 1), frames // 4 + 1)
+    ]
     return Motion(features_to_joints(max(windows, key=lambda window: window[:, 2].sum().item())))
