@@ -25,7 +25,8 @@ def as_system(pipe: StylizedMotionPipeline, seed: int, style: str | None = None,
         pipe.unload_lora_weights()
         if style:
             pipe.load_lora_weights(style)
-        generator, motions = torch.Generator().manual_seed(seed), []
+        generator = torch.Generator().manual_seed(seed)
+        motions: list[Motion] = []
         for start in range(0, len(prompts), 32):
             texts, frames = list(prompts[start : start + 32]), lengths[start : start + 32]
             batch = pipe(texts, frames, generator=generator, output_type="pt" if raw else "motion").motions

@@ -143,7 +143,7 @@ ACTIONS = {
         "|the character jumps high in the air|a guy does a jump where he stands",
     ),
     "squat": _action(
-        lambda body: np.ptp(body.pelvis) > 0.2 and body.pelvis.min() < 0.65 and body.distance < 1,
+        lambda body: bool(np.ptp(body.pelvis) > 0.2 and body.pelvis.min() < 0.65 and body.distance < 1),
         "somebody sinks into a squat|a girl crouches low to the floor"
         "|the character does a deep squat|a guy gets down into a crouch",
     ),
@@ -173,7 +173,7 @@ ACTIONS = {
         "|the character is crawling on its hands and knees|a guy crawls across the room",
     ),
     "stand": _action(
-        lambda body: body.top_speed < 0.3 and np.ptp(body.pelvis) < 0.08 and body.ankles.max() < 0.2,
+        lambda body: bool(body.top_speed < 0.3 and np.ptp(body.pelvis) < 0.08 and body.ankles.max() < 0.2),
         "somebody just stands there|a girl is standing motionless"
         "|the character stands and does nothing|a guy keeps still where he stands",
     ),

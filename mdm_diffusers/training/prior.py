@@ -2,7 +2,9 @@
 
 import contextlib
 import hashlib
+from collections.abc import Sequence
 
+import numpy as np
 import torch
 from huggingface_hub import cached_assets_path
 from safetensors import SafetensorError
@@ -10,8 +12,8 @@ from safetensors.torch import load, save
 
 from mdm_diffusers.files import atomic_path
 from mdm_diffusers.pipeline.pipeline import StylizedMotionPipeline
-from mdm_diffusers.training.batches import Example, with_total_frequency
-from mdm_diffusers.training.clips import read_takes
+from mdm_diffusers.training.batches import Example, choose, with_total_frequency
+from mdm_diffusers.training.clips import Take
 from mdm_diffusers.training.config import StyleTrainingConfig
 from mdm_diffusers.training.style_data import clip_examples
 from mdm_diffusers.training.wording import sentences
@@ -29,15 +31,19 @@ PROMPTS = sentences(
     count=1,
 )
 _FRAMES, _MAX_STEPS = 100, 10
+_MAX_REAL = 256
 
 
-def prior_examples(config: StyleTrainingConfig, pipe: StylizedMotionPipeline) -> list[Example]:
-    """The prior that the config asks for; empty if its weight is 0."""
+def prior_examples(config: StyleTrainingConfig, pipe: StylizedMotionPipeline, takes: Sequence[Take]) -> list[Example]:
+    """The prior that the config asks for; empty if its weight is 0. `takes` are those of its folder, if it has one."""
     if not config.prior_weight:
         return []
     if config.prior is None:
         return _generated(pipe)
-    real = clip_examples(read_takes(config.prior, lenient=True), config.crop_frames)
+    real = clip_examples(takes, config.crop_frames)
+    if config.recipe == "fast" and len(real) > _MAX_REAL:  # or encoding their captions would outlast the training
+        chosen = choose(real, _MAX_REAL, np.random.default_rng(config.seed))
+        real = [Example(example.features, example.captions[:1]) for example in chosen]
     generated = with_total_frequency(_generated(pipe), config.prior_mix) if config.prior_mix else []
     return with_total_frequency(real, 1 - config.prior_mix) + generated
 

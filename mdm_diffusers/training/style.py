@@ -21,7 +21,7 @@ from mdm_diffusers.pipeline.prompts import token_of, with_styles
 from mdm_diffusers.pipeline.publish import check_can_push, push_style
 from mdm_diffusers.pipeline.schedule import training_scheduler
 from mdm_diffusers.training.batches import Batch, Example, choose, make_batch, paper_length, with_total_frequency
-from mdm_diffusers.training.clips import read_takes
+from mdm_diffusers.training.clips import Take, read_takes
 from mdm_diffusers.training.config import StyleTrainingConfig
 from mdm_diffusers.training.loop import Job, digest_examples, run, training_run
 from mdm_diffusers.training.loss import denoising_loss
@@ -34,10 +34,10 @@ def train_style(config: StyleTrainingConfig) -> Path:
     """Train an adapter, write it with its card and preview to `config.output`, and return that folder."""
     repo_id = check_can_push(config.hub_model_id or "_".join(config.name)) if config.push_to_hub else None
     with training_run(config) as accelerator:
-        clips = _read_styles(config)
+        clips, prior_takes = _read_clips(config)
         pipe = StylizedMotionPipeline.from_pretrained(config.model).to(accelerator.device)
         pipe.set_progress_bar_config(disable=True)
-        adapter = _train(config, pipe, clips, accelerator)
+        adapter = _train(config, pipe, clips, prior_takes, accelerator)
         if accelerator.is_main_process:
             pipe.load_lora_weights(adapter)
             write_report(config, pipe, adapter, clips)
@@ -49,7 +49,8 @@ def train_style(config: StyleTrainingConfig) -> Path:
     return config.output
 
 
-def _read_styles(config: StyleTrainingConfig) -> dict[str, list[Example]]:
+def _read_clips(config: StyleTrainingConfig) -> tuple[dict[str, list[Example]], list[Take]]:
+    """Each style's examples, and the takes of a real prior. One error lists the bad clips of them all."""
     folders = config.data * len(config.name) if len(config.data) == 1 else config.data
     takes, problems = {}, []
     for name, folder in zip(config.name, folders, strict=True):
@@ -57,20 +58,26 @@ def _read_styles(config: StyleTrainingConfig) -> dict[str, list[Example]]:
             takes[name] = read_takes(folder, style=name)
         except ValueError as error:
             problems.append(str(error))
+    try:
+        prior = read_takes(config.prior, lenient=True) if config.prior and config.prior_weight else []
+    except ValueError as error:
+        problems.append(str(error))
     if problems:
         raise ValueError("\n".join(dict.fromkeys(problems)))
     if len({tuple(take.path for take in style) for style in takes.values()}) < len(takes):
         raise ValueError("Several styles would learn from the same clips. Give each name its own data folder.")
-    return {name: clip_examples(style, config.crop_frames, config.mirror) for name, style in takes.items()}
+    return {name: clip_examples(style, config.crop_frames, config.mirror) for name, style in takes.items()}, prior
 
 
 def _train(
     config: StyleTrainingConfig,
     pipe: StylizedMotionPipeline,
     clips: Mapping[str, list[Example]],
+    prior_takes: Sequence[Take],
     accelerator: Accelerator,
 ) -> StyleAdapter:
     model, is_paper = pipe.transformer, config.recipe == "paper"
+    assert pipe.text_encoder is not None
     tokens = {name: _new_token(name, pipe.text_encoder.get_input_embeddings().weight) for name in clips}
     styled = [
         replace(example, captions=tuple(with_styles(caption, [[token_of(name)]]) for caption in example.captions))
@@ -78,7 +85,7 @@ def _train(
         for example in with_total_frequency(examples, 1)
     ]
     with accelerator.main_process_first():
-        prior = prior_examples(config, pipe)
+        prior = prior_examples(config, pipe, prior_takes)
     states = _LazyStates(pipe, {token_of(name): token for name, token in tokens.items()})
     scheduler = training_scheduler(pipe.scheduler, config.train_timesteps)
     crop = min(config.crop_frames, model.config.max_frames)

@@ -2,6 +2,7 @@
 
 import random
 import re
+from collections.abc import Callable
 
 _OPPOSITES = {"left": "right", "right": "left", "clockwise": "counterclockwise"}
 _SIDED = re.compile(r"\b(left|right)(?=\b|ward|hand|side)|\b((?:counter|anti)[- ]?)?clock[- ]?wise\b", re.I)
@@ -24,8 +25,9 @@ puppet humanoid npc""".split()  # noqa: SIM905
 _ANY_SUBJECT = re.compile(
     r"^(?:(?:a|the|this) )?(?:person|man|figure|woman|someone|he|she|sim|toon|human)\b(?!')", re.I
 )
-_SETTINGS = """in the park|in a hall|on a stage|outside|indoors|at home|in the garden|for a while|for a moment|right away
-|as asked|once more|for the camera|in the game|in this scene|all alone|by the door|near a tree|on cue|just like that"""
+_SETTINGS = """in the park|in a hall|on a stage|outside|indoors|at home|in the garden|for a while|for a moment
+|right away|as asked|once more|for the camera|in the game|in this scene|all alone|by the door|near a tree|on cue
+|just like that"""
 _DOUBLED = {
     "run",
     "step",
@@ -65,7 +67,7 @@ def _any_subject(rng: random.Random) -> str:
 
 
 def with_other_subject(caption: str) -> str:
-    """The caption with someone else doing it. Nearly all written ones say "a person", and a model comes to need that."""
+    """The caption with someone else doing it. Most written ones say "a person", and a model comes to need that."""
     rng = random.Random(caption)
     return _ANY_SUBJECT.sub(_any_subject(rng), caption, count=1)
 
@@ -79,6 +81,7 @@ def sentences(phrases: str, count: int, varied: bool = False) -> tuple[str, ...]
     captions = []
     for phrase in phrases.split("|") * count:
         subject = _any_subject(rng) if varied and rng.random() < 0.6 else rng.choice(_PLAIN_SUBJECTS)
+        forms: list[tuple[str, Callable[[str], str]]]
         forms = [(f"{subject} ", _third_person), (f"{subject} is ", _gerund), ("", _gerund), ("", str)]
         opening, inflect = rng.choices(forms, weights=(6, 2, 1, 1))[0]
         pieces = re.split(r"(\w+)\*", phrase.strip())
