@@ -5,13 +5,14 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
+from bodies import walk
 from hypothesis import given
 from hypothesis import strategies as st
 from rig_catalogue import MIXAMO, RIGS
 from rig_generator import Z_UP, Joint, nameless, skeleton, truth, turn, write_rig
 from scipy.spatial.transform import Rotation
 
-from mdm_diffusers import load_motion
+from mdm_diffusers import Motion, export_motion, load_motion
 from mdm_diffusers.formats.bvh_reader import read_bvh
 from mdm_diffusers.formats.humanoid import recognise
 from mdm_diffusers.formats.mapping import RigMapping
@@ -86,6 +87,19 @@ def test_axes_units_and_rates_make_no_difference(path, world, mirror, order, **r
 @pytest.mark.parametrize("action", ["walk", "in place"])
 def test_the_motion_may_have_another_up_than_the_rest_pose(path, tilt, rest, action):
     assert gap(imported(path, replace(MIXAMO, tilt=tilt, rest=rest), action), truth(action=action)) < 0.03
+
+
+def test_a_floor_away_from_zero_still_shows_which_way_is_up(path):
+    """A walk on the spot, whose motion alone is Z-up, with the hips at the origin."""
+    animation = read_bvh(export_motion(Motion(walk(40)[0]), path, in_place=True))
+    animation.rotations[:, 0] = (tilt := torch.tensor(Z_UP).float()) @ animation.rotations[:, 0]
+    animation.translations[:, 0] = (animation.translations[:, 0] - animation.translations[0, 0]) @ tilt.T
+    assert recognise(animation).axes[2, 1] > 0.999
+
+
+def test_the_rest_pose_is_left_out_even_if_the_steps_after_it_are_as_long(path):
+    spec = replace(MIXAMO, fps=12, rest="A")
+    assert gap(imported(path, replace(spec, calibration=1)), imported(path, spec)) < 1e-4
 
 
 @given(

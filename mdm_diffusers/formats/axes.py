@@ -42,9 +42,10 @@ def find_up(positions: Tensor, body: Humanoid, at_rest: Tensor | None, declares_
     lowest = heights.amin(dim=1)
     stature = normalize(trunk(positions, body.legs, body.arms) + rise(positions, body.legs), dim=-1)
     upright = ((stature @ DIRECTIONS.T).clamp(min=0) ** 4).mean(dim=0)
-    level_floor = ((lowest - lowest.median(dim=0).values).abs() < 0.25).float().mean(dim=0)
+    unevenness = (lowest - lowest.median(dim=0).values).abs()
+    level_floor, contact = ((unevenness < limit).float().mean(dim=0) for limit in (0.25, 0.025))
     sinkage = 0.2 if at_rest is None else 0.08  # lenient where there is less else to go by
     floor_at_zero = (torch.minimum(lowest + sinkage, 0.22 - lowest) / 0.05).clamp(0, 1).mean(dim=0)
     as_at_rest = 0 if at_rest is None else (DIRECTIONS @ at_rest[:, 1]).clamp(min=0)
     custom = torch.tensor([0, 0.2 + declares_y, 0.1, 0, 0, 0])
-    return DIRECTIONS[(0.8 * upright + level_floor + floor_at_zero + 1.1 * as_at_rest + custom).argmax()]
+    return DIRECTIONS[(upright + 0.45 * contact + level_floor + floor_at_zero + 1.1 * as_at_rest + custom).argmax()]
