@@ -144,6 +144,36 @@ def test_a_bipeds_pelvis_goes_with_legs_that_hang_from_its_spine(tmp_path):
     assert footing(points(world, BALLS), WALK)[0].max() < 0.001
 
 
+def test_limbs_that_hang_from_the_root_go_with_the_body(tmp_path):
+    joints = skeleton()
+    joints |= {side + name: ("Root", joints[side + name][1]) for side in SIDES for name in ("UpLeg", "Shoulder")}
+    whole, loose = character(tmp_path / "whole.glb"), character(tmp_path / "loose.glb", joints)
+    expected = points(play(export_motion(Motion(WALK), tmp_path / "a.glb", character=whole)), LIMBS)
+    for root_motion in False, True:
+        world = play(export_motion(Motion(WALK), tmp_path / "a.glb", character=loose, root_motion=root_motion))
+        assert distances(points(world, LIMBS), expected).max() < 1e-3
+    assert set(LIMBS) < set(read_bvh(export_motion(Motion(WALK), tmp_path / "a.bvh", character=loose)).rig.names)
+
+
+def test_flat_soles_under_splayed_legs_come_back_flat(tmp_path):
+    joints, motion = skeleton(), walk(20)[0]
+    for side, x in zip(SIDES, (1, -1), strict=True):
+        for name, out in {"Leg": 0.1, "Foot": 0.2, "Toe": 0.2}.items():
+            joints[side + name] = (joints[side + name][0], joints[side + name][1] + (x * out, 0, 0))
+    path = export_motion(Motion(motion), tmp_path / "a.glb", character=character(tmp_path / "hero.glb", joints))
+    feet = [sk.joints_to_bones(each)[:, TOES] for each in (load_motion(path).joints, motion)]
+    assert angles(*feet).max() < 1
+
+
+def test_a_character_compressed_with_meshopt_rests_as_its_nodes_do(tmp_path, hero):
+    document = Gltf.read(hero)
+    binds = document.json["accessors"][document.json["skins"][0]["inverseBindMatrices"]]
+    document.json["bufferViews"][binds["bufferView"]]["extensions"] = {"EXT_meshopt_compression": {}}
+    document.json["extensionsUsed"].append("EXT_meshopt_compression")
+    document.write(hero)
+    assert limb_error(points(play(export_motion(Motion(WALK), tmp_path / "a.glb", None, hero)), LIMBS), WALK) < 5
+
+
 def test_lying_down_stays_above_the_floor(tmp_path, hero):
     joints = clean_up(pose(5, pelvis=-90 * X, left_shoulder=40 * Y) - 0.9 * Y)
     world = play(export_motion(Motion(joints), tmp_path / "a.glb", character=hero))
@@ -230,6 +260,19 @@ def test_a_bvh_skeleton_keeps_its_joints_and_units(tmp_path):
     assert footing(positions[:, [old.names.index(name) for name in BALLS]], WALK)[0].max() < 0.001
 
 
+@pytest.mark.parametrize("ending", ["", "MOTION", "MOTION\nFrames: 0\n", "MOTION\nFrames: 0\nFrame Time: 0.0\n"])
+def test_a_bvh_skeleton_needs_no_frames_and_keeps_the_spaces_in_its_names(tmp_path, capsys, ending):
+    own = export_motion(Motion(WALK), tmp_path / "own.bvh")
+    expected = read_bvh(export_motion(Motion(WALK), tmp_path / "a.bvh", character=own)).world()[1]
+    own.write_text(own.read_text().partition("MOTION")[0].replace("JOINT Left", "JOINT Left ") + ending)
+    found = read_bvh(export_motion(Motion(WALK), tmp_path / "a.bvh", character=own))
+    assert "Left Arm" in found.rig.names and distances(found.world()[1], expected).max() < 0.01
+    main(["inspect", str(own)])
+    assert "a single pose" in capsys.readouterr().out
+    with pytest.raises(ValueError, match=r"own\.bvh: it has no frames"):
+        load_motion(own)
+
+
 @pytest.mark.parametrize("frames", [1, 2])
 def test_the_shortest_motions_export(tmp_path, hero, frames):
     assert findings(export_motion(Motion(WALK[:frames]), tmp_path / "a.glb", 30, hero, True, root_motion=True)) == []
@@ -305,7 +348,7 @@ def test_real_characters(tmp_path, shared, real_walk, name, limbs, balls):
     world = play(path)
     assert limb_error(points(world, limbs), real_walk) < 5
     steps, heights = footing(points(world, balls), real_walk)
-    assert steps.mean() < 0.001
+    assert steps.mean() < 0.001 and steps.max() < 0.002
     assert np.median(heights) == pytest.approx(points(play(hero, rest=True), balls)[..., 1].mean(), abs=0.005)
     assert_kept(hero, path)
     assert findings(path) == findings(hero)

@@ -1,3 +1,4 @@
+import json
 import os
 import subprocess
 import sys
@@ -17,6 +18,16 @@ from mdm_diffusers.formats import fbx
 from mdm_diffusers.formats.gltf_reader import clip_names
 
 WALK = Motion(turned(walk(20)[0], 30))
+DEFAULT_POSE = """
+import json, pathlib, sys, bpy
+bpy.ops.wm.read_factory_settings(use_empty=True)
+bpy.ops.import_scene.fbx(filepath=sys.argv[-1], use_anim=False)
+bpy.context.view_layer.update()
+armature = bpy.data.objects["Armature"]
+heads = {bone.name: armature.matrix_world @ bone.head for bone in armature.pose.bones}
+text = json.dumps({name: (x, z, -y) for name, (x, y, z) in heads.items()})
+pathlib.Path(sys.argv[-1]).with_suffix(".json").write_text(text)
+"""
 TEXTURED_CUBES = """
 import sys, bpy
 bpy.ops.wm.read_factory_settings(use_empty=True)
@@ -57,6 +68,17 @@ def test_names_scale_and_rest_pose_survive_the_way_out_and_in(blender, tmp_path)
         expected, found = play(direct, rest), play(through, rest)
         assert distances(points(found, joints), points(expected, joints)).max() < 1e-3
         assert max(np.abs(found[name] - expected[name])[:, :3, :3].max() for name in joints) < 1e-4
+
+
+def test_the_default_pose_is_the_rest_pose_and_not_a_frame(blender, tmp_path):
+    joints = skeleton() | {"Hips": (None, skeleton()["Hips"][1])}
+    del joints["Root"]
+    hero = character(tmp_path / "hero.glb", joints, matrix(Rotation.from_euler("x", 90, degrees=True), scale=0.01))
+    path = export_motion(WALK, tmp_path / "a.fbx", character=hero, root_motion=True)
+    (tmp_path / "look.py").write_text(DEFAULT_POSE)
+    subprocess.run([*fbx.blender_command()[:-1], tmp_path / "look.py", "--", path], check=True, capture_output=True)
+    found = json.loads(path.with_suffix(".json").read_text())
+    assert max(distances(np.array(found[name]), np.array(at)) for name, (_, at) in joints.items()) < 1e-3
 
 
 def test_textures_are_taken_only_from_the_files_folder(blender, tmp_path):

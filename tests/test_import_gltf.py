@@ -5,6 +5,7 @@ from dataclasses import replace
 import pytest
 import torch
 from bodies import turned, walk
+from characters import character
 
 from mdm_diffusers import Motion, export_motion, load_motion
 from mdm_diffusers.cli.main import main
@@ -22,6 +23,15 @@ def characters(shared):
 def test_our_own_glb_comes_back(tmp_path):
     joints = turned(walk(30)[0], 40)
     assert (load_motion(export_motion(Motion(joints), tmp_path / "a.glb")).joints - joints).norm(dim=-1).mean() < 0.01
+
+
+def test_a_clip_that_has_the_files_name_or_alone_moves_needs_no_choosing(tmp_path):
+    hero = character(tmp_path / "hero.glb")  # its one clip holds a pose
+    once = export_motion(Motion(walk(30)[0]), tmp_path / "once.glb", character=hero, name="mixamo.com")
+    twice = export_motion(Motion(walk(10)[0]), tmp_path / "twice.glb", character=once)
+    assert [len(load_motion(path).joints) for path in (once, twice)] == [30, 10]
+    with pytest.raises(ValueError, match="3 clips"):
+        load_motion(twice.rename(hero))
 
 
 def test_a_clip_is_chosen_by_name(characters, tmp_path):

@@ -27,7 +27,9 @@ def glb_to_fbx(source: str, target: str, fps: str, clip: str) -> None:
     bpy.ops.import_scene.gltf(filepath=source, bone_heuristic="BLENDER")
     for shape in {bone.custom_shape for item in scene.objects if item.pose for bone in item.pose.bones} - {None}:
         bpy.data.objects.remove(shape)  # the importer's way of drawing bones
-    scene.frame_start, scene.frame_end = 0, round(max(action.frame_range[1] for action in bpy.data.actions))
+    rest = round(max(action.frame_range[1] for action in bpy.data.actions))
+    scene.frame_start, scene.frame_end = 0, rest - 1
+    scene.frame_set(rest)  # FBX keeps the current pose as the model's own, from which engines build their avatars
     # The file's unit is chosen so that the armature needs no scale: centimetres for Mixamo's, otherwise metres.
     armatures = [item for item in scene.objects if item.type == "ARMATURE"]
     in_centimetres = any(abs(item.matrix_world.median_scale - 0.01) < 1e-4 for item in armatures)

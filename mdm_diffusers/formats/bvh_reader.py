@@ -22,6 +22,7 @@ MAX_FRAMES = 1_000_000
 _MAX_HEADER_LINES = 50 * MAX_JOINTS
 _HIERARCHY = re.compile(r"\bHIERARCHY\b", re.I)
 _MOTION_HEADER = re.compile(r"\bMOTION\s+Frames\s*:\s*(\d{1,30})\s+Frame\s*Time\s*:\s*(\S+)", re.I)
+_NO_MOTION = re.compile(r"(?<=})\s*(?:MOTION\s*(?:Frames\s*:\s*0\s*(?:Frame\s*Time\s*:\s*)?)?)?\Z", re.I)
 _STATEMENT = re.compile(
     r"\b(?:(?:ROOT|JOINT)\b(?P<name>[^{\n]*)|(?P<end>End\s+Site)[^{\n]*|OFFSET(?P<offset>(?:\s+[^\s}]+){3})"
     r"|CHANNELS\s+(?P<count>\d+)(?P<channels>(?:\s+[xyz](?:position|rotation|scale)\b)*))|(?P<close>})|[^\s{]+",
@@ -32,6 +33,8 @@ _NUMERALS = b"0123456789+-.,eE \t\n"
 
 class BvhTake:
     """A BVH file, checked, with its frames still as text. Raises `ValueError` with the cause if it is damaged.
+
+    A bare skeleton has no frames.
 
     Args:
         fps: Replaces the file's own frame rate.
@@ -47,6 +50,9 @@ class BvhTake:
                     break
             self.rig, self._channels, self.num_frames, frame_time = _parse_header("".join(lines))
             self._rows = list(islice(filterfalse(str.isspace, file), MAX_FRAMES + 1))
+        if self.num_frames == len(self._rows) == 0:
+            self.fps = 1.0
+            return
         if not fps and not 1 / FPS_RANGE[1] <= frame_time <= 1 / FPS_RANGE[0]:
             raise ValueError(
                 f"its Frame Time is {frame_time:g}. Set it to the seconds per frame, as in 0.033333 for 30 fps, "
@@ -102,7 +108,7 @@ class BvhTake:
                 )
             if row.translate(None, _NUMERALS):
                 self._parse([frame])
-        if len(self._rows) != self.num_frames or not self._rows:
+        if len(self._rows) != self.num_frames:
             raise ValueError(
                 f"its header says {self.num_frames} frames, but it holds {len(self._rows)}. "
                 "Export it again if it is cut off, or correct its Frames line"
@@ -112,11 +118,12 @@ class BvhTake:
 def read_bvh(path: Path) -> Animation:
     """A whole BVH file, in its own units and axes. Raises `ValueError` with the cause if it is damaged."""
     take = BvhTake(path)
-    return take.select(range(take.num_frames))
+    return take.select(range(take.num_frames)) if take.num_frames else take.rig.at_rest()
 
 
 def _parse_header(text: str) -> tuple[Rig, list[tuple[int, str]], int, float]:
     """The rig, the joint and channel name of each column, the number of frames and the frame time."""
+    text = _NO_MOTION.sub(" MOTION Frames: 0 Frame Time: 1", text)
     header = _MOTION_HEADER.search(text)
     start = _HIERARCHY.search(text, endpos=header.start()) if header else None
     if not header or not start:

@@ -15,18 +15,20 @@ _ORDERS = ("ZXY", "ZYX", "XZY", "YXZ", "XYZ", "YZX")  # the commonest first
 _SAFE_MIDDLE_ANGLE = np.sin(np.radians(65))
 
 
-def write_bvh(animation: Animation, path: Path, scale: float = 1, root_offset: bool = False) -> None:
+def write_bvh(animation: Animation, path: Path, scale: float = 1, own_skeleton: bool = False) -> None:
     """Write the animation with its lengths multiplied by `scale`.
 
     The root, and any joint that leaves its offset, gets position channels. Their values replace the offset.
-    Some readers add the root's offset to its position instead, so it is written as zero unless `root_offset`.
+    Some readers add the root's offset to its position instead, and some split names at spaces. So the offset
+    is written as zero and spaces as underscores, unless the rig is the user's `own_skeleton`.
     """
     rig, moving = animation.rig, moving_joints(animation)
     columns: list[np.ndarray] = []
 
     def describe(joint: int, indent: str) -> Iterator[str]:
-        name = "_".join(rig.names[joint].split())
-        offset = rig.offsets[joint] * scale if joint or root_offset else torch.zeros(3)
+        name = rig.names[joint] or f"joint{joint}" * bool(rig.children[joint])
+        name = name if own_skeleton else "_".join(name.split())
+        offset = rig.offsets[joint] * scale if joint or own_skeleton else torch.zeros(3)
         yield indent + (f"{'JOINT' if joint else 'ROOT'} {name}" if name else "End Site")
         yield indent + "{"
         yield indent + "\tOFFSET " + " ".join(f"{value:.5f}" for value in offset.tolist())
@@ -38,9 +40,8 @@ def write_bvh(animation: Animation, path: Path, scale: float = 1, root_offset: b
                 columns.append(animation.translations[:, joint].double().numpy() * scale)
             columns.append(angles)
             yield f"{indent}\tCHANNELS {len(channels)} {' '.join(channels)}"
-        for child, parent in enumerate(rig.parents):
-            if parent == joint:
-                yield from describe(child, indent + "\t")
+        for child in rig.children[joint]:
+            yield from describe(child, indent + "\t")
         yield indent + "}"
 
     header = ["HIERARCHY", *describe(0, ""), "MOTION", f"Frames: {len(animation.rotations)}"]

@@ -9,9 +9,10 @@ from mdm_diffusers.files import PathLike
 from mdm_diffusers.formats.figure import Figure
 from mdm_diffusers.formats.gltf_reader import Armature, read_armature
 from mdm_diffusers.formats.humanoid import recognise
-from mdm_diffusers.formats.load import DOCUMENT_READERS, read_take, study
+from mdm_diffusers.formats.load import DOCUMENT_READERS, skeleton_take, study
 from mdm_diffusers.formats.mapping import find_mapping
 from mdm_diffusers.formats.targets import check_character
+from mdm_diffusers.motion.motion import FPS
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,7 +48,7 @@ def load_character(path: PathLike) -> Character:
             if ((scales := armature.pose["scale"][0].abs()).amax(dim=1) > 1.05 * scales.amin(dim=1)).any():
                 warnings.warn(f"{path} has unevenly scaled bones, which skew a pose. Apply their scale.", stacklevel=2)
         else:  # the frames of a BVH show how it stands, where its rest pose does not
-            take = read_take(path, mapping)
+            take = skeleton_take(path, FPS)  # whatever rate it claims
             figure = Figure(take.rig, study(take, mapping).found, frozenset(range(len(take.rig.names))), placed=False)
         if not (figure.t_pose.isfinite().all() and figure.scale > 0):
             raise ValueError("its pose does not show how it stands. Export it in a T-pose or an A-pose")

@@ -1,9 +1,12 @@
 """`export_motion`: a `Motion` to a file, by extension."""
 
 import sys
+from dataclasses import replace
+from functools import reduce
 from pathlib import Path
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from mdm_diffusers.files import PathLike, atomic_path
@@ -90,6 +93,7 @@ def export_motion(
         animation, result.speed = _on_figure(performer.figure, animation, in_place, heading)
         if kind == ".bvh" and performer.armature:
             top = performer.figure.root() if root_motion else performer.figure.hips
+            top = reduce(animation.rig.fork, performer.figure.loose, top)
             animation = without_rest_rotations(animation, top)
     elif heading is not None:
         travel = travel_of(animation.translations[:, PELVIS], animation.fps) * (not in_place)
@@ -118,9 +122,15 @@ def _write_rigged(
     kind, armature = path.suffix.lower(), character.armature if character else None
     if kind == ".bvh":
         own_skeleton = character is not None and armature is None
-        write_bvh(animation, path, scale=1 if own_skeleton else 100, root_offset=own_skeleton)
+        write_bvh(animation, path, scale=1 if own_skeleton else 100, own_skeleton=own_skeleton)
         return None
     armature = armature or mannequin_armature(animation.rig)
+    if kind == ".fbx":
+        rest = animation.rig.at_rest()
+        rotations = torch.cat([animation.rotations, rest.rotations])
+        animation = replace(
+            animation, rotations=rotations, translations=torch.cat([animation.translations, rest.translations])
+        )
     document = with_clip(armature, animation, name, {} if speed is None else {"speed": speed})
     try:
         write_fbx(document, path, animation.fps) if kind == ".fbx" else document.write(path)

@@ -48,7 +48,7 @@ def read_fbx(path: Path) -> Gltf:
 
 
 def write_fbx(document: Gltf, path: Path, fps: float) -> None:
-    """Write a document's scene and its last clip, at `fps`."""
+    """Write a document's scene and its last clip, at `fps`. The clip's last frame is cut, and is the default pose."""
     clip = document.json["animations"][-1]
     with tempfile.TemporaryDirectory() as scratch:
         Gltf(document.json | {"animations": [clip]}, document.binary, document.folder).write(Path(scratch, "scene.glb"))

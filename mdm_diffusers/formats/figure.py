@@ -1,17 +1,19 @@
 """The measurements of a user's rig, for posing it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import torch
 from torch import Tensor
 
+from mdm_diffusers.formats.body import limb_length
 from mdm_diffusers.formats.humanoid import Humanoid, Recognition
-from mdm_diffusers.formats.rig import Animation, Rig
+from mdm_diffusers.formats.retarget import LEG_LENGTH
+from mdm_diffusers.formats.rig import Rig
 from mdm_diffusers.motion import skeleton as sk
-from mdm_diffusers.motion.kinematics import ANKLES, LIMB_HINGES, TOES
+from mdm_diffusers.motion.kinematics import TOES
+from mdm_diffusers.motion.rotations import rotate
 
-_CANONICAL_LEG = float(sk.BONE_LENGTHS[LIMB_HINGES[:2] + ANKLES].sum()) / 2
 _NEAR = 0.25  # metres, on a person
 
 
@@ -39,26 +41,48 @@ class Figure:
         return self.rig.at_rest().world()[1][0] @ self.recognition.axes
 
     @cached_property
-    def stance(self) -> Tensor:
-        """World rotations (joints, 3, 3) in the T-pose. A modelled figure's soles are flat at rest, and stay so."""
-        world = self.recognition.t_pose.clone()
-        if self.placed and self.recognition.stands_at_rest:
-            feet = [joint for leg in self.body.legs for joint in self.rig.subtree(leg.lower)]
-            world[feet] = self.rig.at_rest().world()[0][0, feet]
-        return world
+    def loose(self) -> dict[int, int]:
+        """Parts of the body that do not hang from the hips, as in Rigify, each with the joint that must carry it."""
+        rig, body = self.rig, self.body
+        above, inside = rig.lineage(body.spine[0]), rig.subtree(body.spine[0])
+        limbs = {leg.upper: body.spine[0] for leg in body.legs if leg.upper not in inside}
+        limbs |= {arm.upper: arm.base for arm in body.arms if arm.base not in rig.lineage(arm.upper)}
+        limbs |= {arm.base: body.spine[-1] for arm in body.arms if arm.base not in inside}
+        if not limbs or not limbs.keys().isdisjoint(above):
+            return {}
+        trunk = [*body.spine, body.head]
+        others = [child for joint in above[:-1] for child in rig.children[joint] if child not in above]
+        gaps, nearest = torch.cdist(self.rest, self.rest[trunk]).min(dim=1)
+        return {joint: trunk[nearest[joint]] for joint in others if gaps[joint] < _NEAR * self.scale} | limbs
+
+    @cached_property
+    def tree(self) -> Rig:
+        """The rig with its `loose` parts in their places. It serves only to find what is below or above a joint."""
+        return replace(self.rig, parents=tuple(self.loose.get(*pair) for pair in enumerate(self.rig.parents)))
+
+    def positions(self, turns: Tensor, pose: Tensor) -> Tensor:
+        """Positions (frames, joints, 3) when each joint has turned by `turns` (frames, joints, 3, 3) from `pose`."""
+        parents = [0, *self.tree.parents[1:]]
+        positions = rotate(turns[:, parents], pose - pose[parents])
+        for joint in self.tree.subtree(0):
+            positions[:, joint] += positions[:, parents[joint]]
+        return positions
 
     @cached_property
     def t_pose(self) -> Tensor:
-        """Positions (joints, 3) in the T-pose."""
-        world = self.stance
-        local = torch.cat([world[:1], world[list(self.rig.parents[1:])].mT @ world[1:]])
-        return Animation(self.rig, local[None], self.rig.offsets[None], fps=1).world()[1][0] @ self.recognition.axes
+        """Positions (joints, 3) in the T-pose, relative to the first joint."""
+        axes, rest = self.recognition.axes, self.rig.at_rest().world()[0]
+        return self.positions(axes.T @ self.recognition.t_pose @ rest.mT @ axes, self.rest)[0]
+
+    @cached_property
+    def limbs(self) -> Tensor:
+        """The joints (4, 3) of the limbs, as in `kinematics.LIMBS`."""
+        return torch.tensor([[limb.upper, limb.middle, limb.lower] for limb in self.body.legs + self.body.arms])
 
     @cached_property
     def scale(self) -> float:
         """Units for each metre of the motion: the ratio of the legs' lengths."""
-        legs = self.t_pose[torch.tensor([[leg.upper, leg.middle, leg.lower] for leg in self.body.legs])]
-        return float(legs.diff(dim=1).norm(dim=-1).sum()) / 2 / _CANONICAL_LEG
+        return limb_length(self.rest, self.body.legs) / LEG_LENGTH
 
     @cached_property
     def hips(self) -> int:

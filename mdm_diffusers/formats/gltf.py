@@ -51,7 +51,7 @@ def mannequin_armature(rig: Rig) -> Armature:
     count = len(rig.names)
     document = Gltf({"asset": {"version": "2.0", "generator": "mdm-diffusers"}, "scene": 0})
     for joint, name in enumerate(rig.names):
-        children = [child for child, parent in enumerate(rig.parents) if parent == joint]
+        children = rig.children[joint].copy()
         node = {"name": name or f"{rig.names[rig.parents[joint]]}_End", "translation": rig.offsets[joint].tolist()}
         document.add("nodes", **node, **({"children": children} if children else {}))
     unbind = np.tile(np.eye(4), (count, 1, 1))  # column by column, so the translation is the last row

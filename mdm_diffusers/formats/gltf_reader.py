@@ -77,7 +77,7 @@ def read_armature(document: Gltf) -> Armature:
     pose = {path: torch.from_numpy(np.stack([own[path] for own in transforms]))[None] for path in _DEFAULTS}
     rotations, translations, _ = _fold_scales(parents, pose)
     rig = Rig(names, parents, translations[0], rotations[0])
-    if skins and "inverseBindMatrices" in skins[-1]:
+    if skins and "inverseBindMatrices" in skins[-1] and "meshopt" not in str(document.json.get("extensionsUsed")):
         matrices = torch.from_numpy(document.array(skins[-1]["inverseBindMatrices"]).reshape(-1, 4, 4)).mT
         rig = in_bind_pose(rig, pose, {nodes.index(node): matrices[i] for i, node in enumerate(skins[-1]["joints"])})
     return Armature(document, rig, tuple(nodes), frozenset(map(nodes.index, skinned)), pose)
@@ -92,11 +92,7 @@ def read_clip(armature: Armature, clip: str | None = None) -> Animation:
     if clip not in names and (clip is not None or len(names) > 1):
         problem = f"it has {len(names)} clips" if clip is None else f"it has no clip named {clip!r}"
         raise ValueError(f"{problem}. Choose one as the clip: {', '.join(names)}")
-    source, tracks = document.json["animations"][names.index(clip) if clip else 0], {}
-    for channel in source["channels"]:
-        target = channel["target"]
-        if target.get("node") in armature.nodes and target["path"] in _DEFAULTS:
-            tracks[target["path"], armature.nodes.index(target["node"])] = source["samplers"][channel["sampler"]]
+    tracks = _tracks(armature, names.index(clip) if clip else 0)
     if not tracks:
         raise ValueError("the clip does not move the skeleton. Choose another, or bake it onto the bones")
     keys = {index: document.array(index).astype(float) for index in {track["input"] for track in tracks.values()}}
@@ -109,6 +105,29 @@ def read_clip(armature: Armature, clip: str | None = None) -> Animation:
         pose[path][:, joint] = _sample(keys[track["input"]], values, kind, times)
     rotations, translations, _ = _fold_scales(armature.rig.parents, pose)
     return Animation(armature.rig, rotations, translations, fps)
+
+
+@expecting_gltf()
+def moving_clips(armature: Armature) -> list[str]:
+    """The names of the clips, less those that only hold a pose or move other nodes, as Mixamo's empty takes do."""
+    document = armature.document
+    return [
+        name
+        for index, name in enumerate(clip_names(document))
+        if any(
+            np.ptp(document.array(keys["output"]), axis=0).max() > 1e-4 for keys in _tracks(armature, index).values()
+        )
+    ]
+
+
+def _tracks(armature: Armature, clip: int) -> dict[tuple[str, int], dict[str, Any]]:
+    """A clip's samplers, by what they change and its joint."""
+    source, tracks = armature.document.json["animations"][clip], {}
+    for channel in source["channels"]:
+        target = channel["target"]
+        if target.get("node") in armature.nodes and target["path"] in _DEFAULTS:
+            tracks[target["path"], armature.nodes.index(target["node"])] = source["samplers"][channel["sampler"]]
+    return tracks
 
 
 def _skeleton(all_nodes: list[dict[str, Any]], skinned: set[int]) -> tuple[list[int], tuple[int, ...]]:

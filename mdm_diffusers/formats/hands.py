@@ -21,7 +21,7 @@ def relaxed_fingers(figure: Figure, side: int) -> dict[int, Tensor]:
     arm, rig = figure.body.arms[side], figure.rig
     points = figure.t_pose - figure.t_pose[arm.lower]
     along = normalize(-points[arm.middle], dim=0)
-    chains = [rig.lineage(joint) for joint in rig.subtree(arm.lower) if joint not in rig.parents]
+    chains = [rig.lineage(joint) for joint in rig.subtree(arm.lower) if not rig.children[joint]]
     chains = [chain[chain.index(arm.lower) + 1 :] for chain in chains]
     chains = [[joint for joint in chain if sum(joint in other for other in chains) == 1] for chain in chains]
     chains = sorted((chain for chain in chains if len(chain) > 1), key=lambda chain: float(points[chain[-1]] @ along))

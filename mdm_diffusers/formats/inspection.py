@@ -8,7 +8,15 @@ from typing import Literal
 from mdm_diffusers.formats.axes import axis_name
 from mdm_diffusers.formats.bvh_reader import BvhTake
 from mdm_diffusers.formats.gltf_reader import clip_names, read_armature, read_clip
-from mdm_diffusers.formats.load import DOCUMENT_READERS, Performance, load_motion, opening, study
+from mdm_diffusers.formats.load import (
+    DOCUMENT_READERS,
+    Performance,
+    default_clip,
+    load_motion,
+    opening,
+    skeleton_take,
+    study,
+)
 from mdm_diffusers.formats.mapping import RigMapping, mapping_beside
 from mdm_diffusers.formats.retarget import LEG_LENGTH
 from mdm_diffusers.formats.rig import Rig, Take
@@ -36,10 +44,10 @@ def describe(path: Path, clip: str | None, mapping: Path | None, view: Literal["
 def _take_or_rest(path: Path, mapping: RigMapping) -> tuple[Take, list[str]]:
     """The chosen clip, or the rest pose if there is none to choose or many; and the names of the clips."""
     if not (reader := DOCUMENT_READERS.get(path.suffix.lower())):
-        return BvhTake(path, mapping.fps), []
+        return skeleton_take(path, mapping.fps), []
     armature = read_armature(reader(path))
-    names = clip_names(armature.document)
-    return read_clip(armature, mapping.clip) if mapping.clip or len(names) == 1 else armature.rig.at_rest(), names
+    clip = mapping.clip or default_clip(armature, path)
+    return read_clip(armature, clip) if clip else armature.rig.at_rest(), clip_names(armature.document)
 
 
 def _tree(rig: Rig) -> str:

@@ -13,7 +13,7 @@ from mdm_diffusers.formats.bvh_reader import BvhTake
 from mdm_diffusers.formats.calibration import count_calibration_frames
 from mdm_diffusers.formats.fbx import read_fbx
 from mdm_diffusers.formats.gltf_file import Gltf
-from mdm_diffusers.formats.gltf_reader import read_armature, read_clip
+from mdm_diffusers.formats.gltf_reader import Armature, clip_names, moving_clips, read_armature, read_clip
 from mdm_diffusers.formats.humanoid import Recognition, recognise
 from mdm_diffusers.formats.mapping import RigMapping, mapping_beside, read_mapping
 from mdm_diffusers.formats.retarget import to_motion
@@ -41,7 +41,7 @@ def load_motion(path: PathLike, *, clip: str | None = None, mapping: PathLike | 
 
     Args:
         path: The file.
-        clip: The name of the clip, if a glTF or FBX file holds several.
+        clip: The name of the clip, if a glTF or FBX file holds several. By default, one that has the file's name.
         mapping: A mapping file that overrides what is recognised. By default, the one beside `path`, if any.
 
     Raises:
@@ -80,8 +80,25 @@ def opening(path: Path, clip: str | None, mapping: PathLike | RigMapping | None)
 
 def read_take(path: Path, mapping: RigMapping) -> Take:
     if reader := DOCUMENT_READERS.get(path.suffix.lower()):
-        return read_clip(read_armature(reader(path)), mapping.clip)
-    return BvhTake(path, mapping.fps)
+        armature = read_armature(reader(path))
+        return read_clip(armature, mapping.clip or default_clip(armature, path))
+    if not (take := BvhTake(path, mapping.fps)).num_frames:
+        raise ValueError("it has no frames, so it is cut off or only a skeleton. Export it with its motion")
+    return take
+
+
+def default_clip(armature: Armature, path: Path) -> str | None:
+    """The clip that is named as its file is, as on export; or else the only one in which the skeleton moves."""
+    if path.stem in clip_names(armature.document):
+        return path.stem
+    moving = moving_clips(armature)
+    return moving[0] if len(moving) == 1 else None
+
+
+def skeleton_take(path: Path, fps: float | None) -> Take:
+    """A BVH file's frames, or its rest pose if it has none."""
+    take = BvhTake(path, fps)
+    return take if take.num_frames else take.rig.at_rest()
 
 
 def study(take: Take, mapping: RigMapping) -> Performance:

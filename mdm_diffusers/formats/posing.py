@@ -4,12 +4,13 @@ Each joint takes the turn from the T-pose of its canonical counterpart, so limbs
 limbs then bend to meet the floor. All work is in canonical axes and the rig's units.
 """
 
+from itertools import pairwise
+
 import numpy as np
 import roma
 import torch
 from torch import Tensor
-from torch.linalg import cross, vecdot
-from torch.nn.functional import normalize
+from torch.linalg import vecdot
 
 from mdm_diffusers.formats.figure import Figure
 from mdm_diffusers.formats.footing import HEEL_HEIGHT, foot_turns, footing
@@ -19,13 +20,12 @@ from mdm_diffusers.formats.rig import Animation
 from mdm_diffusers.formats.travel import travel_of
 from mdm_diffusers.formats.world import from_world
 from mdm_diffusers.motion import skeleton as sk
-from mdm_diffusers.motion.kinematics import ANKLES, LIMB_ENDS, LIMB_HINGES, LIMB_ROOTS, TOES
+from mdm_diffusers.motion.kinematics import ANKLES, LIMB_ENDS, LIMB_ROOTS, LIMBS, REST_HINGE_AXES, TOES, bent
 from mdm_diffusers.motion.rotations import arc, basis, rotate
 
 _UP = torch.tensor([0.0, 1.0, 0.0])
 # The middle of each bone of the trunk, as a share of the way from the hips to the shoulders.
 _TRUNK = {sk.PELVIS: 0.2, sk.SPINE1: 0.49, sk.SPINE2: 0.67, sk.SPINE3: 0.85}
-_HINGES_POINT = torch.tensor([[0.0, 0, 1], [0, 0, 1], [0, 0, -1], [0, 0, -1]])  # knees forwards, elbows backwards
 
 
 def pose_figure(figure: Figure, canonical: Animation, in_place: bool = False) -> tuple[Animation, Tensor]:
@@ -42,9 +42,8 @@ def pose_figure(figure: Figure, canonical: Animation, in_place: bool = False) ->
     positions += shift[:, None]
     wrists = positions[:, [arm.lower for arm in figure.body.arms]]
     wrists[..., 1].clamp_(min=0.025 * figure.scale)
-    targets = torch.cat([ankles, wrists], dim=1).unbind(dim=1)
-    for limb, target, pole in zip(figure.body.legs + figure.body.arms, targets, _HINGES_POINT, strict=True):
-        _reach(figure, limb, turns, positions, target, pole)
+    _reach(figure, turns, positions, torch.cat([ankles, wrists], dim=1))
+    for limb in figure.body.legs + figure.body.arms:
         _share_twist(figure, limb, turns)
     travel = travel_of(positions[:, [leg.upper for leg in figure.body.legs]].mean(dim=1), canonical.fps)
     positions = _positions(figure, turns) + (positions[:, figure.hips] - travel * in_place)[:, None]
@@ -72,41 +71,28 @@ def _turns(figure: Figure, source: Tensor) -> Tensor:
         if arm.base not in figure.rig.lineage(body.head):
             own[arm.base] = source[:, (sk.L_COLLAR, sk.R_COLLAR)[side]]
         own |= {joint: source[:, LIMB_ENDS[2 + side]] @ turn for joint, turn in relaxed_fingers(figure, side).items()}
-    for limb, *counterparts in zip(body.legs + body.arms, LIMB_ROOTS, LIMB_HINGES, LIMB_ENDS, strict=True):
-        own |= dict(zip((limb.upper, limb.middle, limb.lower), source[:, counterparts].unbind(dim=1), strict=True))
+    own |= dict(zip(figure.limbs.flatten().tolist(), source[:, LIMBS.flatten()].unbind(dim=1), strict=True))
     turns = {-1: torch.eye(3).expand(len(source), 3, 3)}
-    for joint, parent in enumerate(figure.rig.parents):
-        turns[joint] = own.get(joint, turns[parent])
-    return torch.stack(list(turns.values())[1:], dim=1)
+    for joint in figure.tree.subtree(0):
+        turns[joint] = own.get(joint, turns[figure.tree.parents[joint]])
+    return torch.stack([turns[joint] for joint in range(len(points))], dim=1)
 
 
 def _positions(figure: Figure, turns: Tensor) -> Tensor:
     """Positions (frames, joints, 3) relative to the hips."""
-    parents = [0, *figure.rig.parents[1:]]
-    positions = rotate(turns[:, parents], figure.t_pose - figure.t_pose[parents])
-    for joint, parent in enumerate(parents):
-        positions[:, joint] += positions[:, parent]
+    positions = figure.positions(turns, figure.t_pose)
     return positions - positions[:, figure.hips, None]
 
 
-def _reach(figure: Figure, limb: Limb, turns: Tensor, positions: Tensor, target: Tensor, pole: Tensor) -> None:
-    """Bend a limb, in `turns`, so that it ends at `target`. Its hand or foot keeps its turn."""
-    root, hinge, end = positions[:, [limb.upper, limb.middle, limb.lower]].unbind(dim=1)
-    a, b = (hinge - root).norm(dim=-1, keepdim=True), (end - hinge).norm(dim=-1, keepdim=True)
-    line, new_line = normalize(end - root, dim=-1), normalize(target - root, dim=-1)
-    distance = (target - root).norm(dim=-1, keepdim=True).clamp((a - b).abs() + 1e-3 * a, a + b)
-    along = (a**2 - b**2 + distance**2) / (2 * distance)
-    out = (a**2 - along**2).clamp(min=0).sqrt()
-    bulge, front = (cross(cross(line, vector), line) for vector in (hinge - root, rotate(turns[:, limb.upper], pole)))
-    bulge += (out - bulge.norm(dim=-1, keepdim=True)).clamp(min=1e-5 * a) * front
-    upper = along * new_line + out * normalize(rotate(arc(line, new_line), bulge), dim=-1)
-    bones = (
-        (limb.upper, limb.middle, hinge - root, upper),
-        (limb.middle, limb.lower, end - hinge, distance * new_line - upper),
-    )
-    for start, stop, old, new in bones:
-        moved = sorted(set(figure.rig.subtree(start)) - set(figure.rig.subtree(stop)))
-        turns[:, moved] = arc(old, new)[:, None] @ turns[:, moved]
+def _reach(figure: Figure, turns: Tensor, positions: Tensor, targets: Tensor) -> None:
+    """Bend the limbs, in `turns`, so that they end at `targets` (frames, 4, 3). Hands and feet keep their turns."""
+    limbs, axes = positions[:, figure.limbs] / figure.scale, rotate(turns[:, figure.limbs[:, 0]], REST_HINGE_AXES)
+    old = limbs.diff(dim=2)
+    swings = arc(old, torch.stack(bent(limbs, old[0].norm(dim=-1), targets / figure.scale, axes), dim=2))
+    for limb, joints in enumerate(figure.limbs.tolist()):
+        for bone, (start, stop) in enumerate(pairwise(joints)):
+            moved = sorted(set(figure.rig.subtree(start)) - set(figure.rig.subtree(stop)))
+            turns[:, moved] = swings[:, limb, bone, None] @ turns[:, moved]
 
 
 def _share_twist(figure: Figure, limb: Limb, turns: Tensor) -> None:
@@ -119,7 +105,7 @@ def _share_twist(figure: Figure, limb: Limb, turns: Tensor) -> None:
     weights = {joint: max(0.3, float(shares[joint])) for joint in twisters if joint not in chain}
     if set(twisters) & set(chain):  # the bone comes in segments, of which the last has all of the roll
         weights[limb.upper] = 0.5
-    base, rolled = turns[:, figure.rig.parents[limb.upper]], turns[:, limb.upper].clone()
+    base, rolled = turns[:, figure.tree.parents[limb.upper]], turns[:, limb.upper].clone()
     for joint, weight in weights.items():
         unrolled = arc(rotate(base, bone), rotate(rolled, bone)) @ base
         roll = roma.rotmat_to_rotvec(unrolled.mT @ rolled)
@@ -128,12 +114,12 @@ def _share_twist(figure: Figure, limb: Limb, turns: Tensor) -> None:
 
 def _animate(figure: Figure, turns: Tensor, positions: Tensor, fps: float) -> Animation:
     """Back to the rig's axes. Joints outside the body rest, but an IK target goes with its hand or foot."""
-    rig, axes, inside = figure.rig, figure.recognition.axes, figure.rig.subtree(figure.hips)
-    rotations = axes @ turns @ (axes.T @ figure.stance)
+    rig, axes, inside = figure.rig, figure.recognition.axes, figure.tree.subtree(figure.hips)
+    rotations = axes @ turns @ (axes.T @ figure.recognition.t_pose)
     positions = (positions + figure.origin) @ axes.T
     rest, rest_positions = (values[0] for values in rig.at_rest().world())
     ends = [joint for limb in figure.body.legs + figure.body.arms for joint in (limb.lower, limb.tip)]
-    free, above = [figure.hips], rig.lineage(figure.hips)
+    free, above = [figure.hips, *figure.loose], rig.lineage(figure.hips)
     for joint in sorted(set(range(len(rest))) - set(inside)):
         gap, nearest = (rest_positions[ends] - rest_positions[joint]).norm(dim=-1).min(dim=0)
         leader = ends[nearest] if gap < 0.01 * figure.scale and rig.names[joint] else rig.parents[joint]

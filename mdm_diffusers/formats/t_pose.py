@@ -5,7 +5,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from mdm_diffusers.formats.body import Humanoid, bone, leftward, rise, trunk
+from mdm_diffusers.formats.body import Humanoid, bone, leftward, limb_length, rise, trunk
 from mdm_diffusers.formats.rig import Rig
 from mdm_diffusers.motion import skeleton as sk
 from mdm_diffusers.motion.rotations import arc, basis, rotate
@@ -21,7 +21,9 @@ _UPRIGHT_TRUNK = basis(_TRUNK * (1 - _LEFT), _LEFT)
 def t_pose_from_rest(rig: Rig, body: Humanoid, rotations: Tensor, positions: Tensor) -> Tensor:
     """World rotations (joints, 3, 3) in the T-pose, from a rest pose that stands."""
     standing = rotations.clone()
-    for leg in body.legs:  # splayed legs tilt the soles
+    # Splayed legs tilt the soles in BVH, and so does a stride. A modelled figure stands flat however its legs lie.
+    stride = bone(positions, body.legs[0].lower, body.legs[1].lower)[2].abs() / limb_length(positions, body.legs)
+    for leg in body.legs if rig.rotations is None or stride > 0.1 else ():
         foot = rig.subtree(leg.lower)
         standing[foot] = arc(bone(positions, leg.lower, leg.upper), _UP) @ standing[foot]
     return _straightened(rig, body, standing, rotations, positions)

@@ -22,6 +22,7 @@ from mdm_diffusers.motion.signals import fit_tracks, ramp
 LIMB_ROOTS = [sk.L_HIP, sk.R_HIP, sk.L_SHOULDER, sk.R_SHOULDER]
 LIMB_HINGES = [sk.L_KNEE, sk.R_KNEE, sk.L_ELBOW, sk.R_ELBOW]
 LIMB_ENDS = [sk.L_ANKLE, sk.R_ANKLE, sk.L_WRIST, sk.R_WRIST]
+LIMBS = torch.tensor([LIMB_ROOTS, LIMB_HINGES, LIMB_ENDS]).T
 ANKLES, WRISTS, TOES = LIMB_ENDS[:2], LIMB_ENDS[2:], [sk.L_FOOT, sk.R_FOOT]
 HAND_LENGTH, TOE_LENGTH = 0.16, 0.06
 
@@ -30,11 +31,11 @@ _AIMED = ([sk.SPINE2, *LIMB_ROOTS[2:]], [sk.SPINE3, *LIMB_HINGES], LIMB_ENDS)
 _REST = normalize(sk.T_POSE_BONES, dim=-1)
 _UP = torch.tensor([0.0, 1.0, 0.0])
 # Knees bend backwards and elbows forwards, about axes that are square to the upper bone.
-_REST_AXES = basis(_REST[LIMB_HINGES], torch.tensor([[1.0, 0, 0], [1, 0, 0], [0, -1, 0], [0, 1, 0]]))[..., 1]
+REST_HINGE_AXES = basis(_REST[LIMB_HINGES], torch.tensor([[1.0, 0, 0], [1, 0, 0], [0, -1, 0], [0, 1, 0]]))[..., 1]
 _FOOT_AXES = normalize(cross(_UP[None], _REST[TOES]), dim=-1)
 # A swing is undefined opposite to where it starts, so limbs swing from the middle of their range.
 _MID_RANGE = torch.tensor([[0.2, -1, 0.6], [-0.2, -1, 0.6], [1, 0, 0.6], [-1, 0, 0.6]])
-_MID_RANGE_AXES = rotate(arc(_REST[LIMB_HINGES], _MID_RANGE), _REST_AXES)
+_MID_RANGE_AXES = rotate(arc(_REST[LIMB_HINGES], _MID_RANGE), REST_HINGE_AXES)
 
 
 def _angle_about(axis: Tensor, start: Tensor, end: Tensor) -> Tensor:
@@ -110,7 +111,7 @@ def hinge_axes(directions: Tensor, trunk: Tensor, fps: float = FPS) -> Tensor:
     shown = (ramp(bend, 12, 50) * ramp(bend, 179, 170) * (1 - overextended)).square()
 
     toes_out = cross(directions[:, TOES], lower[:, :2])
-    rest_toes_out = _angle_about(_REST[LIMB_HINGES[:2]], _REST_AXES[:2], cross(_REST[TOES], _REST[ANKLES]))
+    rest_toes_out = _angle_about(_REST[LIMB_HINGES[:2]], REST_HINGE_AXES[:2], cross(_REST[TOES], _REST[ANKLES]))
     foot_twist = _angle_about(upper[:, :2], natural[:, :2], toes_out) - rest_toes_out
     relaxed = torch.zeros_like(twist)
     relaxed[:, :2] = foot_twist * ramp(toes_out.norm(dim=-1), 0.3, 0.7) * ramp(foot_twist.abs().rad2deg(), 140, 80)
@@ -121,25 +122,33 @@ def hinge_axes(directions: Tensor, trunk: Tensor, fps: float = FPS) -> Tensor:
     return _turned(natural, upper, twist[..., 0])
 
 
-def reach(pelvis: Tensor, directions: Tensor, targets: Tensor, axes: Tensor) -> Tensor:
-    """As `posed`, with the limbs bent to bring the ankles and wrists as near to `targets` (frames, 4, 3) as they can.
+def bent(limbs: Tensor, lengths: Tensor, targets: Tensor, axes: Tensor, one_way: int = 0) -> tuple[Tensor, Tensor]:
+    """The upper and lower bones, each (frames, n, 3), that bring limbs' ends as near to `targets` as they can.
 
     Limbs stay in the plane in which they are bent; straight ones bend about their hinge `axes`.
+
+    Args:
+        limbs: (frames, n, 3, 3): the root, hinge and end of each, in metres.
+        lengths: (n, 2), of the two bones.
+        one_way: So many of the first limbs may not stay bent backwards.
     """
-    joints = posed(pelvis, directions)
-    root, hinge, end = joints[:, LIMB_ROOTS], joints[:, LIMB_HINGES], joints[:, LIMB_ENDS]
-    a, b = sk.BONE_LENGTHS[LIMB_HINGES, None], sk.BONE_LENGTHS[LIMB_ENDS, None]
+    (root, hinge, end), (a, b) = limbs.unbind(dim=2), lengths.split(1, dim=1)
     line, new_line = normalize(end - root, dim=-1), normalize(targets - root, dim=-1)
     distance = (targets - root).norm(dim=-1, keepdim=True).clamp((a - b).abs() + 1e-3, a + b)
     along = (a**2 - b**2 + distance**2) / (2 * distance)
     out = (a**2 - along**2).clamp(min=0).sqrt()
 
     front, pole = cross(line, axes), cross(cross(line, hinge - root), line)
-    pole[:, :2] -= 2 * (vecdot(pole, front).clamp(max=0)[..., None] * front)[:, :2]  # no knee bends backwards
+    pole[:, :one_way] -= 2 * (vecdot(pole, front).clamp(max=0)[..., None] * front)[:, :one_way]
     pole += (out - pole.norm(dim=-1, keepdim=True)).clamp(min=1e-5) * front
     upper = along * new_line + out * normalize(rotate(arc(line, new_line), pole), dim=-1)
-    bones = directions.clone()
-    bones[:, LIMB_HINGES], bones[:, LIMB_ENDS] = upper, distance * new_line - upper
+    return upper, distance * new_line - upper
+
+
+def reach(pelvis: Tensor, directions: Tensor, targets: Tensor, axes: Tensor) -> Tensor:
+    """As `posed`, with ankles and wrists `bent` towards `targets` (frames, 4, 3). No knee bends backwards."""
+    limbs, bones = posed(pelvis, directions)[:, LIMBS], directions.clone()
+    bones[:, LIMB_HINGES], bones[:, LIMB_ENDS] = bent(limbs, sk.BONE_LENGTHS[LIMBS[:, 1:]], targets, axes, one_way=2)
     return posed(pelvis, bones)
 
 
@@ -172,8 +181,8 @@ def world_rotations(joints: Tensor, fps: float = FPS) -> Tensor:
     world[:, sk.HEAD] = world[:, sk.NECK]
 
     axes = hinge_axes(directions, trunk, fps)
-    world[:, LIMB_ROOTS] = _aligned(LIMB_HINGES, directions, _REST_AXES, axes)
-    world[:, LIMB_HINGES] = world[:, LIMB_ENDS] = _aligned(LIMB_ENDS, directions, _REST_AXES, axes)
+    world[:, LIMB_ROOTS] = _aligned(LIMB_HINGES, directions, REST_HINGE_AXES, axes)
+    world[:, LIMB_HINGES] = world[:, LIMB_ENDS] = _aligned(LIMB_ENDS, directions, REST_HINGE_AXES, axes)
     world[:, ANKLES], world[:, TOES] = _feet(world[:, ANKLES], directions, joints[:, TOES, 1])
     world[:, WRISTS] = _hands(world[:, WRISTS], joints[:, WRISTS, 1])
     return world
