@@ -13,6 +13,7 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
+from dataclasses import replace
 from importlib.util import find_spec
 from types import SimpleNamespace
 
@@ -150,7 +151,7 @@ def test_a_preview_is_the_unstyled_clip_of_the_same_seed_and_then_the_styled_one
     assert plain == alone != styled and plain["frames"] == styled["frames"] == 20
 
 
-@pytest.mark.parametrize("extension", [".bvh", ".glb", ".gif", ".html"])
+@pytest.mark.parametrize("extension", [".bvh", ".glb", ".gif", ".mp4", ".html"])
 def test_a_download_is_the_librarys_file_with_its_options(visitor, expected, tmp_path, extension):
     options = {"fps": 10, "in_place": True}
     path = export_motion(Motion(torch.from_numpy(expected())), tmp_path / f"a{extension}", **options)
@@ -412,6 +413,15 @@ def test_a_page_that_lost_its_connection_carries_on_with_its_styles(open_page, e
     page.evaluate("dispatchEvent(new Event('pagehide'))")
     with page.expect_websocket():
         assert same(downloaded_joints(page), expected((files / "ann.safetensors", 1)))
+
+
+def test_a_style_from_another_base_gets_a_warning_while_it_is_picked(open_page, pipe, tmp_path):
+    foreign = replace(random_adapter(pipe.transformer, "foreign"), base={"name": "other", "fingerprint": "0"})
+    foreign.save(path := tmp_path / "foreign.safetensors")
+    page = open_page()
+    page.set_input_files("#adapter", path)
+    page.wait_for_selector("#message:has-text('another base model')")
+    assert pick(pick(settled(page), "foreign"), "odd").locator("#message").is_hidden()
 
 
 def test_errors_are_shown_as_text_and_the_page_goes_on(open_page, tmp_path):

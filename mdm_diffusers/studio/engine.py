@@ -51,6 +51,12 @@ class Engine:
         with self._lock:
             return resolve_adapter(path, self._pipe.transformer, None, None)
 
+    def warning(self, shot: Shot) -> str:
+        """What the visitor should know of a shot's styles. The library's own warnings reach only the console."""
+        own = (None, self._pipe.transformer.config.fingerprint)
+        names = ["_".join(style.tokens) for style, _ in shot.styles if style.base.get("fingerprint") not in own]
+        return f"Trained on another base model, so it may come out wrong: {', '.join(names)}" if names else ""
+
     def generate(self, shot: Shot) -> Motion:
         strengths = dict(shot.styles)
         with self._lock:

@@ -50,10 +50,8 @@ class Puppet:
 
 def _bare(rig: Rig) -> Armature:
     """A BVH skeleton, with no mesh. Both formats' joints are read depth first, so their order stays."""
-    joints = range(len(rig.names))
     nodes = [
-        {"translation": rig.offsets[joint].tolist(), "children": [j for j in joints if rig.parents[j] == joint]}
-        for joint in joints
+        {"translation": at, "children": below} for at, below in zip(rig.offsets.tolist(), rig.children, strict=True)
     ]
     return read_armature(Gltf({"nodes": nodes}))
 

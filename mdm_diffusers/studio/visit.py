@@ -72,7 +72,9 @@ class Visit:
         """The clip without the styles, and then the one with them if there are any."""
         shot = self._shot(form)
         motions = [*map(self._generate, [shot, shot.unstyled()] if shot.styles else [shot])]
-        return [self._puppet.clip(motion) for motion in reversed(motions)]
+        clips = [self._puppet.clip(motion) for motion in reversed(motions)]
+        clips[-1] |= {"warning": warning} if (warning := self._engine.warning(shot)) else {}
+        return clips
 
     def export(self, form: FormData) -> bytes:
         """The motion's file. A format that cannot hold the character gets the mannequin."""

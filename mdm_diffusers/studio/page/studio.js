@@ -35,6 +35,7 @@ async function render() {
   const clips = await ask("preview", fields);
   shown = { fields, name: words.match(/[a-z\d]+/g).join("_").replace(/^a_person_/, "").slice(0, 80) };
   ui.download.disabled = false;
+  ui.message.textContent = clips.at(-1).warning ?? ui.message.textContent;
   const label = blend.map(([name, value]) => value === "1" ? name : `${name} ${value}`).join(" + ");
   await show(clips, ["Unstyled", label].slice(0, clips.length), newFigure);
   newFigure = null;
