@@ -31,7 +31,9 @@ def test_a_clip_that_has_the_files_name_or_alone_moves_needs_no_choosing(tmp_pat
     twice = export_motion(Motion(walk(10)[0]), tmp_path / "twice.glb", character=once)
     assert [len(load_motion(path).joints) for path in (once, twice)] == [30, 10]
     with pytest.raises(ValueError, match="3 clips"):
-        load_motion(twice.rename(hero))
+        load_motion(twice.replace(hero))
+    with pytest.raises(ValueError, match="twice_2"):
+        load_motion(export_motion(Motion(walk(5)[0]), twice, character=hero))
 
 
 def test_a_clip_is_chosen_by_name(characters, tmp_path):

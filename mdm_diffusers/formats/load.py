@@ -89,7 +89,8 @@ def read_take(path: Path, mapping: RigMapping) -> Take:
 
 def default_clip(armature: Armature, path: Path) -> str | None:
     """The clip that is named as its file is, as on export; or else the only one in which the skeleton moves."""
-    if path.stem in clip_names(armature.document):
+    names = clip_names(armature.document)
+    if path.stem in names and f"{path.stem}_2" not in names:  # that one would be a later export
         return path.stem
     moving = moving_clips(armature)
     return moving[0] if len(moving) == 1 else None
