@@ -21,6 +21,7 @@ from mdm_diffusers.training.base import train_base
 from mdm_diffusers.training.batches import Example
 from mdm_diffusers.training.clips import take_features
 from mdm_diffusers.training.config import BaseTrainingConfig
+from mdm_diffusers.training.prior import in_posture_of
 from mdm_diffusers.training.style_report import _most_travelled
 
 
@@ -75,6 +76,14 @@ def test_the_prior_shares_the_timesteps_and_is_weighted_by_lambda(config, clips)
     batch, losses = calls[0]
     assert torch.equal(batch.timesteps[:2], batch.timesteps[2:])
     torch.testing.assert_close((losses * batch.weights).mean(), losses[:2].mean() + 0.25 * losses[2:].mean())
+
+
+def test_the_prior_takes_the_styles_posture_but_keeps_its_own_movement():
+    moving = take_features(Motion(walk(60)[0]))
+    (shifted,) = in_posture_of([Example(moving + 0.2, ())], [Example(moving, ("walks",))])
+    torch.testing.assert_close(shifted.features[:, 3:193], moving[:, 3:193] + 0.2)
+    assert torch.equal(shifted.features[:, :3], moving[:, :3])
+    assert torch.equal(shifted.features[:, 193:], moving[:, 193:])
 
 
 def test_training_timesteps_spread_the_bases_own_schedule():

@@ -29,6 +29,7 @@ _LEVEL = 1 - _UP
 _HEEL_HEIGHT = -sk.T_POSE_BONES[TOES, 1]  # of the ankles, when the soles are flat on the floor
 _STEP_HEIGHT = 0.11  # feet that rest higher than this are on a stair or a box; lower ones are hovering
 _SCUFF_HEIGHT = 0.02  # a stepping foot any lower seems to slide
+_SWING_HEIGHT = 0.06  # in mocap, three quarters of fast swings clear this; generated ones pass 1 to 2 cm lower
 _MAX_SLIP = 0.25  # a foot gives way rather than stay further than this from where the motion had it
 # How far above the floor each joint is when the flesh around it touches.
 _CLEARANCE = torch.full((sk.NUM_JOINTS,), 0.06)
@@ -152,10 +153,11 @@ def _plant_feet(ankles: Tensor, directions: Tensor, planted: Tensor, grounded: T
 
 
 def _unscuff(ankles: Tensor, directions: Tensor, old_soles: Tensor, touching: Tensor) -> Tensor:
-    """The height (frames, 2) that stepping feet get back, so that lowering the body does not make them scrape."""
+    """How far (frames, 2) to raise stepping feet so that they do not scrape. A slow shuffle stays low."""
     soles = _soles(ankles, ankles + directions * sk.BONE_LENGTHS[TOES, None])
-    wanted = old_soles.minimum(soles + _SCUFF_HEIGHT).clamp(min=_SCUFF_HEIGHT)
     speed = _midway(pad((ankles.diff(dim=0) * _LEVEL).norm(dim=-1), (0, 0, 1, 1)))
+    clearance = _SCUFF_HEIGHT + (_SWING_HEIGHT - _SCUFF_HEIGHT) * ramp(speed, 0.03, 0.08)
+    wanted = old_soles.minimum(soles + _SCUFF_HEIGHT).maximum(clearance)
     return (wanted - soles).clamp(min=0) * ramp(speed, 0, 0.04) * ramp(blur(touching.float(), 1), 0.5, 0)
 
 

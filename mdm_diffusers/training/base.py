@@ -25,7 +25,7 @@ _FAST_SWITCHES = {
     "dropout": 0.0, "emb_before_mask": True, "frames_per_token": 4, "norm_first": True, "rotary": True,
     "pooled_text": True, "signal_scale": 0.12, "cosine_steps": _TIMESTEPS["fast"], "known_parts": 3,
 }  # fmt: skip
-_FAST_SAMPLING: dict[str, Any] = {"num_inference_steps": 8, "guidance_scale": 2.0, "style_guidance": [1.3, 0.4]}
+_FAST_SAMPLING: dict[str, Any] = {"num_inference_steps": 8, "guidance_scale": 3.0, "style_guidance": [1.4, 0.5]}
 _TEXT_NOISE = 0.3  # in standard deviations; it keeps the model from learning captions by heart
 _POOLED_STEPS = 6  # this many batches are drawn together and shared out by length, to spare padding
 

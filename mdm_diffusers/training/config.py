@@ -151,10 +151,13 @@ class StyleTrainingConfig(LoopConfig):
     """Learn a style from a few clips. Options left unset take the recipe's value."""
 
     RECIPES: ClassVar = {
-        "fast": {"steps": 200, "batch_size": 8, "learning_rate": 2e-3, "prior_weight": 0.25, "crop_frames": 80},
+        "fast": {
+            "steps": 200, "batch_size": 8, "learning_rate": 2e-3, "prior_weight": 0.25, "crop_frames": 80,
+            "prior_in_style": True,
+        },
         "paper": {
             "steps": 4000, "batch_size": 200, "learning_rate": 1e-5, "prior_weight": 1.0, "crop_frames": 196,
-            "train_timesteps": 1000,
+            "prior_in_style": False, "train_timesteps": 1000,
         },
     }  # fmt: skip
     RESULTS: ClassVar = ("pytorch_lora_weights.safetensors", "README.md", "preview.gif")
@@ -183,6 +186,8 @@ class StyleTrainingConfig(LoopConfig):
     """A folder of real unstyled motion for that loss. By default the base model generates some, once."""
     prior_mix: float = 0.0
     """With a real prior, the share of generated motion to mix into it."""
+    prior_in_style: bool | None = None
+    """Give the prior the style's posture and token, so that the style also shows in actions that its clips lack."""
     preview: bool = True
     """Write preview.gif: reference, unstyled and styled motion side by side."""
     license: str = "other"

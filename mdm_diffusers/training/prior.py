@@ -3,6 +3,7 @@
 import contextlib
 import hashlib
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -11,6 +12,7 @@ from safetensors import SafetensorError
 from safetensors.torch import load, save
 
 from mdm_diffusers.files import atomic_path
+from mdm_diffusers.motion import features as ft
 from mdm_diffusers.pipeline.pipeline import StylizedMotionPipeline
 from mdm_diffusers.training.batches import Example, choose, with_total_frequency
 from mdm_diffusers.training.clips import Take
@@ -46,6 +48,17 @@ def prior_examples(config: StyleTrainingConfig, pipe: StylizedMotionPipeline, ta
         real = [Example(example.features, example.captions[:1]) for example in chosen]
     generated = with_total_frequency(_generated(pipe), config.prior_mix) if config.prior_mix else []
     return with_total_frequency(real, 1 - config.prior_mix) + generated
+
+
+def in_posture_of(style: Sequence[Example], prior: Sequence[Example]) -> list[Example]:
+    """The prior's motions, shifted by how the style's usual pose differs from theirs.
+
+    A plain prior teaches an adapter to switch itself off for every action that the style's clips do not show.
+    """
+    theirs, ours = (torch.cat([each.features[::4] for each in side]).median(dim=0).values for side in (style, prior))
+    shift = theirs - ours
+    shift[: ft.STEP.stop] = shift[ft.VELOCITIES.start :] = 0
+    return [replace(example, features=example.features + shift) for example in prior]
 
 
 def _generated(pipe: StylizedMotionPipeline) -> list[Example]:

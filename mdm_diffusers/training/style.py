@@ -25,7 +25,7 @@ from mdm_diffusers.training.clips import Take, read_takes
 from mdm_diffusers.training.config import StyleTrainingConfig
 from mdm_diffusers.training.loop import Job, digest_examples, run, training_run
 from mdm_diffusers.training.loss import denoising_loss
-from mdm_diffusers.training.prior import prior_examples
+from mdm_diffusers.training.prior import in_posture_of, prior_examples
 from mdm_diffusers.training.style_data import clip_examples
 from mdm_diffusers.training.style_report import write_report
 
@@ -79,13 +79,11 @@ def _train(
     model, is_paper = pipe.transformer, config.recipe == "paper"
     assert pipe.text_encoder is not None
     tokens = {name: _new_token(name, pipe.text_encoder.get_input_embeddings().weight) for name in clips}
-    styled = [
-        replace(example, captions=tuple(with_styles(caption, [[token_of(name)]]) for caption in example.captions))
-        for name, examples in clips.items()
-        for example in with_total_frequency(examples, 1)
-    ]
+    styled = [each for name in clips for each in _with_token(clips[name], name)]
     with accelerator.main_process_first():
         prior = prior_examples(config, pipe, prior_takes)
+    if prior and config.prior_in_style:
+        prior = [each for name in clips for each in _with_token(in_posture_of(clips[name], prior), name)]
     states = _LazyStates(pipe, {token_of(name): token for name, token in tokens.items()})
     scheduler = training_scheduler(pipe.scheduler, config.train_timesteps)
     crop = min(config.crop_frames, model.config.max_frames)
@@ -119,6 +117,14 @@ def _train(
     adapter = _as_adapter(model, lora, tokens)
     model.unload_lora()
     return adapter
+
+
+def _with_token(examples: Sequence[Example], style: str) -> list[Example]:
+    """The examples captioned as in a style, and together drawn as often as any other style's."""
+    return [
+        replace(example, captions=tuple(with_styles(caption, [[token_of(style)]]) for caption in example.captions))
+        for example in with_total_frequency(examples, 1)
+    ]
 
 
 class _LazyStates(dict[str, Tensor]):
