@@ -1,6 +1,5 @@
 """Score a base model and its styles: python benchmarks/quality.py --data data"""
 
-import functools
 from collections.abc import Sequence
 from pathlib import Path
 from statistics import fmean, stdev
@@ -12,7 +11,7 @@ from mdm_diffusers import Motion, StylizedMotionPipeline
 from mdm_diffusers.bundled import DEFAULT_MODEL, bundled
 from mdm_diffusers.evaluation.actions import ACTIONS, Body
 from mdm_diffusers.evaluation.judge import load_or_train_judge
-from mdm_diffusers.evaluation.report import Split, System, action_results, motion_scores, walk_gap_closed
+from mdm_diffusers.evaluation.report import Split, System, action_results, motion_scores, walk_gap
 from mdm_diffusers.formats.render import contact_sheet
 from mdm_diffusers.motion.features import features_to_joints
 from mdm_diffusers.training.base_data import captioned_examples
@@ -98,14 +97,12 @@ def main(
     pipe.set_progress_bar_config(disable=True)
     text_table(pipe, data, output, split, seeds)
     base_rate = action_table(pipe, output, split, None, repeats=8)
-    print(
-        f"Actions: {base_rate:.1%}\n\n| Style | Actions | Share of the base's | Posture gap closed |\n|---|---|---|---|"
-    )
-    plain = functools.partial(as_system, pipe, 0)
+    print(f"Actions: {base_rate:.1%}\n\n| Style | Actions kept | Gap, unstyled | Gap, styled | Closed |\n{'|---' * 5}|")
     for style in styles:
-        rate = action_table(pipe, output, split, style, repeats=2)
-        closed = walk_gap_closed(plain(), plain(style), style_clips(data, Path(style).name))
-        print(f"| {style} | {rate:.0%} | {rate / base_rate:.0%} | {closed:.0%} |", flush=True)
+        kept = action_table(pipe, output, split, style, repeats=2) / base_rate
+        clips = style_clips(data, Path(style).name)
+        before, after = (100 * walk_gap(as_system(pipe, 0, name), clips) for name in (None, style))
+        print(f"| {style} | {kept:.0%} | {before:.1f} cm | {after:.1f} cm | {1 - after / before:.0%} |", flush=True)
 
 
 if __name__ == "__main__":

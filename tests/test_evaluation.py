@@ -9,7 +9,7 @@ from safetensors.torch import load_file
 
 from mdm_diffusers import Motion
 from mdm_diffusers.evaluation.actions import ACTIONS, Body
-from mdm_diffusers.evaluation.metrics import foot_skating, posture_gap_closed, r_precision
+from mdm_diffusers.evaluation.metrics import foot_skating, posture_gap, r_precision
 from mdm_diffusers.training.geometric_captions import _PHRASES, captions_for
 
 
@@ -57,5 +57,5 @@ def test_metrics_match_the_official_code(shared):
 
 
 def test_posture_gap():
-    plain, reference = torch.zeros(5, 263), torch.rand(5, 263)
-    assert posture_gap_closed([plain], [0.75 * reference], [reference]) == pytest.approx(0.75)
+    plain = torch.zeros(5, 263)
+    assert posture_gap([plain], [plain + 0.1]) == pytest.approx(0.1 * 2**0.5)  # a change of height moves the pelvis too

@@ -48,6 +48,11 @@ class Body:
     def jumps(self) -> bool:
         return self.height.min(axis=1).max() > 0.1 and self.pelvis.max() > np.median(self.pelvis) + 0.08
 
+    def squats(self) -> bool:
+        low = self.pelvis.argmin()
+        sinks = self.pelvis[: low + 1].max() - self.pelvis[low] > 0.2
+        return sinks and 0.2 < self.pelvis[low] < 0.65 and self.head.min() > 0.5 and self.distance < 1
+
     def raises(self, side: int) -> bool:
         top = self.hands[..., 1].max(axis=0)
         return top[side] > max(0.15, top[1 - side] + 0.15)
@@ -143,7 +148,7 @@ ACTIONS = {
         "|the character jumps high in the air|a guy does a jump where he stands",
     ),
     "squat": _action(
-        lambda body: bool(np.ptp(body.pelvis) > 0.2 and body.pelvis.min() < 0.65 and body.distance < 1),
+        Body.squats,
         "somebody sinks into a squat|a girl crouches low to the floor"
         "|the character does a deep squat|a guy gets down into a crouch",
     ),

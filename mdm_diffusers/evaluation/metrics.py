@@ -39,7 +39,6 @@ def mean_posture(clips: Sequence[Tensor]) -> Tensor:
     return mean[ft.POSITIONS].unflatten(0, (-1, 3)) - mean[ft.HEIGHT] * torch.tensor([0, 1, 0])
 
 
-def posture_gap_closed(plain: Sequence[Tensor], styled: Sequence[Tensor], reference: Sequence[Tensor]) -> float:
-    """How much of the distance from the plain motions' mean posture to the reference's the styled ones cover."""
-    before, after = ((mean_posture(clips) - mean_posture(reference)).norm(dim=-1).mean() for clips in (plain, styled))
-    return 1 - (after / before).item()
+def posture_gap(clips: Sequence[Tensor], reference: Sequence[Tensor]) -> float:
+    """The mean distance between the joints of two mean postures, in metres."""
+    return (mean_posture(clips) - mean_posture(reference)).norm(dim=-1).mean().item()

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from mdm_diffusers.evaluation.actions import ACTIONS, Body
 from mdm_diffusers.evaluation.judge import Judge
-from mdm_diffusers.evaluation.metrics import foot_skating, jerk, posture_gap_closed, r_precision
+from mdm_diffusers.evaluation.metrics import foot_skating, jerk, posture_gap, r_precision
 from mdm_diffusers.motion.motion import Motion
 from mdm_diffusers.training.clips import take_features
 
@@ -40,10 +40,7 @@ def motion_scores(judge: Judge, captions: Sequence[str], motions: Sequence[Motio
     }
 
 
-def walk_gap_closed(base: System, styled: System, reference: Sequence[Tensor], count: int = 8) -> float:
-    """The share of the gap in mean posture, from a plain walk to a style's clips, that a styled walk closes."""
-    plain, walks = (
-        [take_features(motion) for motion in system(["a person walks forward"] * count, [120] * count)]
-        for system in (base, styled)
-    )
-    return posture_gap_closed(plain, walks, reference)
+def walk_gap(system: System, reference: Sequence[Tensor], count: int = 8) -> float:
+    """The gap in mean posture, in metres, between a system's walks and a style's clips."""
+    walks = system(["a person walks forward"] * count, [120] * count)
+    return posture_gap([take_features(motion) for motion in walks], reference)
