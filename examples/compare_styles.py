@@ -12,8 +12,8 @@ from mdm_diffusers.formats.video import write_video
 
 def main(
     prompt: str = "a person dances",
-    styles: tuple[str, ...] = ("chicken", "old", "aeroplane"),
-    seed: int = 0,
+    styles: tuple[str, ...] = ("chicken", "old", "dinosaur"),
+    seed: int = 1,
     output: Path = Path("dance.gif"),
 ) -> None:
     """Write a GIF or an MP4, or a contact sheet if the output is a PNG."""
