@@ -51,7 +51,7 @@ class Body:
     def squats(self) -> bool:
         low = self.pelvis.argmin()
         sinks = self.pelvis[: low + 1].max() - self.pelvis[low] > 0.2
-        return sinks and 0.2 < self.pelvis[low] < 0.65 and self.head.min() > 0.5 and self.distance < 1
+        return bool(sinks and 0.2 < self.pelvis[low] < 0.65 and self.head.min() > 0.5 and self.distance < 1)
 
     def raises(self, side: int) -> bool:
         top = self.hands[..., 1].max(axis=0)
@@ -173,7 +173,7 @@ ACTIONS = {
         "|the character punches like a boxer|a guy hits an opponent with a straight punch",
     ),
     "crawl": _action(
-        lambda body: np.median(body.head) < 0.85 and body.distance > 0.5,
+        lambda body: bool(np.median(body.head) < 0.85 and body.distance > 0.5),
         "somebody crawls ahead on the ground|a girl crawls like a baby"
         "|the character is crawling on its hands and knees|a guy crawls across the room",
     ),
