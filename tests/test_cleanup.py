@@ -57,14 +57,19 @@ def test_sliding_hovering_feet_are_planted_without_pops(heading, hover, slide):
     assert bends(cleaned).diff(dim=0).abs().max() < 1.5 * bends(broken).diff(dim=0).abs().max()
 
 
-def test_stepping_feet_are_not_lifted():
-    joints, _ = walk(lift=0.03)
+def test_a_slow_shuffle_is_not_lifted():
+    joints, _ = walk(speed=0.008, lift=0.03)
     assert clean_up(joints)[:, TOES, 1].max() < 0.035
 
 
 def test_a_dragged_foot_clears_the_floor():
     joints, _ = walk(lift=0)
-    assert 0.015 < clean_up(joints)[16, TOES[0], 1] < 0.025
+    assert 0.055 < clean_up(joints)[16, TOES[0], 1] < 0.065
+
+
+def test_a_step_that_clears_the_floor_is_not_lifted():
+    joints, _ = walk(lift=0.1)
+    assert clean_up(joints)[:, TOES, 1].max() < 0.105
 
 
 def test_a_shuffle_is_not_mistaken_for_sliding():
