@@ -46,12 +46,10 @@ def generate(
 
     import torch
     from accelerate import PartialState
-    from diffusers.utils import logging
 
     from mdm_diffusers.motion.motion import FPS
     from mdm_diffusers.pipeline.pipeline import StylizedMotionPipeline
 
-    logging.disable_progress_bar()
     pipe = StylizedMotionPipeline.from_pretrained(model).to(PartialState().device)
     pipe.set_progress_bar_config(disable=None, delay=1)
     weights = {}
