@@ -8,6 +8,8 @@ import tempfile
 import time
 from pathlib import Path
 
+from memory import peak_bytes
+
 
 def measure(label: str, folder: Path, *arguments: str) -> None:
     """Run Python with the arguments, and print a row. The folder starts with no cached prior."""
@@ -17,8 +19,7 @@ def measure(label: str, folder: Path, *arguments: str) -> None:
     _, status, usage = os.wait4(process.pid, 0)
     if status:
         raise SystemExit(f"{label} failed.")
-    peak = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-    print(f"| {label} | {time.perf_counter() - start:.2f} s | {peak / 1e9:.2f} GB |", flush=True)
+    print(f"| {label} | {time.perf_counter() - start:.2f} s | {peak_bytes(usage) / 1e9:.2f} GB |", flush=True)
 
 
 def main() -> None:

@@ -49,10 +49,9 @@ def _measure(path: Path) -> str:
     frames = len(load_motion(path).joints)
     report = f"{frames} frames at 20 fps in {time.perf_counter() - start:.2f} s"
     if sys.platform != "win32":
-        import resource
+        from memory import peak_bytes
 
-        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-        report += f", peak memory {peak / 1e6:.0f} MB with Python and torch"
+        report += f", peak memory {peak_bytes() / 1e6:.0f} MB with Python and torch"
     return report
 
 

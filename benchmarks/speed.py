@@ -1,8 +1,6 @@
 """Time a styled motion beside the reference recipe, in one run: python benchmarks/speed.py (Linux or macOS)"""
 
-import resource
 import statistics
-import sys
 import tempfile
 import timeit
 from collections.abc import Callable
@@ -10,6 +8,7 @@ from functools import partial
 from pathlib import Path
 
 import torch
+from memory import peak_bytes
 from reference import ReferenceModel
 
 from mdm_diffusers import StylizedMotionPipeline, export_motion
@@ -35,7 +34,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         for extension in EXTENSIONS:
             times[f"Export to {extension}"] = seconds(partial(export_motion, motion, Path(folder, f"a{extension}")), 3)
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+    peak = peak_bytes()
 
     model = ReferenceModel().eval()
     model.generate([PROMPT], 4)

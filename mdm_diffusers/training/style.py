@@ -156,18 +156,18 @@ def _add_lora(model: MDMTransformer, config: StyleTrainingConfig) -> LoraConfig:
         torch.default_generator.manual_seed(config.seed)
         model.requires_grad_(False).add_adapter(lora)
         if config.recipe == "paper" and not config.lora_config:
-            _initialise_as_the_paper(model, [f"to_{part}" for part in "qkv"])
+            _initialise_as_the_paper(model)
     _as_adapter(model, lora, {})  # refuses now what could not be saved later
     return lora
 
 
-def _initialise_as_the_paper(model: MDMTransformer, transposed: Sequence[str]) -> None:
+def _initialise_as_the_paper(model: MDMTransformer) -> None:
     """The official attention factors start wider than PEFT's, and for Q, K and V it is A that starts at zero."""
     for name, layer in model.named_modules():
-        if name.endswith((*transposed, "to_out")) and hasattr(layer, "lora_A"):
+        if name.endswith(("to_q", "to_k", "to_v", "to_out")) and hasattr(layer, "lora_A"):
             a, b = layer.lora_A.default.weight, layer.lora_B.default.weight
             bound = (6 / ((1 + 1 / len(a) ** 2) * a.shape[1])) ** 0.5
-            random, zero = (b, a) if name.endswith(tuple(transposed)) else (a, b)
+            random, zero = (a, b) if name.endswith("to_out") else (b, a)
             random.copy_(torch.empty(random.shape).uniform_(-bound, bound))
             zero.zero_()
 

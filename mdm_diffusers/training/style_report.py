@@ -20,7 +20,7 @@ _PROMPT, _FRAMES, _MAX_STEPS = "a person walks forward", 80, 20
 def write_report(
     config: StyleTrainingConfig, pipe: StylizedMotionPipeline, adapter: StyleAdapter, clips: Mapping[str, list[Example]]
 ) -> None:
-    """`pipe` has the adapter loaded, and is left without it."""
+    """`pipe` has the adapter loaded; making the preview unloads it."""
     if config.preview:
         _write_preview(config, pipe, clips)
     else:  # one from an overwritten run shows another style, and other clips
