@@ -7,9 +7,9 @@ import roma
 import torch
 
 from mdm_diffusers.formats.bvh_writer import write_bvh
-from mdm_diffusers.formats.canonical import RIG
-from mdm_diffusers.formats.rig import Animation, Rig
 from mdm_diffusers.motion import skeleton as sk
+from mdm_diffusers.rigs.canonical import RIG
+from mdm_diffusers.rigs.rig import Animation, Rig
 
 FPS = 120
 FINGER_JOINTS = 19  # on each hand

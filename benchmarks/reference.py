@@ -12,9 +12,9 @@ from torch.nn.utils import parametrize
 
 from mdm_diffusers.model.layers import sinusoids
 from mdm_diffusers.model.transformer import MDMTransformer
-from mdm_diffusers.pipeline.adapter_file import StyleAdapter
 from mdm_diffusers.pipeline.schedule import cosine_scheduler
 from mdm_diffusers.pipeline.text import DEFAULT_TEXT_ENCODER, load_text_encoder
+from mdm_diffusers.styles.adapter_file import StyleAdapter
 
 WIDTH, STEPS, GUIDANCE = 512, 100, 2.5
 

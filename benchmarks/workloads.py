@@ -22,8 +22,8 @@ from torch import Tensor, nn
 from mdm_diffusers import MDMTransformer, StylizedMotionPipeline, denoising_loss, export_motion, load_motion
 from mdm_diffusers.bundled import DEFAULT_MODEL, bundled
 from mdm_diffusers.model.kernels import has_bfloat16, linear
-from mdm_diffusers.pipeline.adapter_file import StyleAdapter
 from mdm_diffusers.pipeline.schedule import cosine_scheduler
+from mdm_diffusers.styles.adapter_file import StyleAdapter
 from mdm_diffusers.training.batches import Example, make_batch
 from mdm_diffusers.training.config import StyleTrainingConfig
 from mdm_diffusers.training.loop import Job, run, training_run

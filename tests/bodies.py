@@ -5,11 +5,11 @@ import math
 import roma
 import torch
 
-from mdm_diffusers.formats.canonical import RIG
-from mdm_diffusers.formats.rig import Animation
 from mdm_diffusers.motion import skeleton as sk
 from mdm_diffusers.motion.kinematics import ANKLES, LIMB_ENDS, LIMB_HINGES, LIMB_ROOTS, bone_directions, posed, reach
 from mdm_diffusers.motion.rotations import yaw
+from mdm_diffusers.rigs.canonical import RIG
+from mdm_diffusers.rigs.rig import Animation
 
 X, Y, Z = torch.eye(3)
 

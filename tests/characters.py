@@ -6,8 +6,8 @@ import subprocess
 from pathlib import Path
 
 import numpy as np
+from formats.test_export import require
 from scipy.spatial.transform import Rotation
-from test_export import require
 
 from mdm_diffusers.formats.gltf_file import INDICES, VERTICES, Gltf
 

@@ -10,7 +10,7 @@ from tiny import random_adapter
 
 from mdm_diffusers.formats.gltf_file import Gltf
 from mdm_diffusers.formats.gltf_reader import clip_names
-from mdm_diffusers.pipeline.adapter_file import WEIGHT_NAME
+from mdm_diffusers.styles.adapter_file import WEIGHT_NAME
 
 ROWS = {"mix_styles": 4, "edit_clip": 6, "restyle_clip": 3, "follow_path": 3, "long_timeline": 4, "seamless_loop": 2}
 ROWS["game_clips"] = 6

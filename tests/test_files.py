@@ -8,7 +8,7 @@ from tiny import random_adapter
 from mdm_diffusers import StylizedMotionPipeline
 from mdm_diffusers.bundled import locate
 from mdm_diffusers.files import atomic_folder
-from mdm_diffusers.pipeline.adapter_file import WEIGHT_NAME
+from mdm_diffusers.styles.adapter_file import WEIGHT_NAME
 
 
 def test_a_refused_save_leaves_no_folder_of_its_own(pipe, tmp_path):

@@ -6,8 +6,8 @@ import torch
 from transformers import DistilBertConfig, DistilBertModel, DistilBertTokenizer
 
 from mdm_diffusers import MDMTransformer, StylizedMotionPipeline
-from mdm_diffusers.pipeline.adapter_file import StyleAdapter, describe_base
 from mdm_diffusers.pipeline.schedule import cosine_scheduler
+from mdm_diffusers.styles.adapter_file import StyleAdapter, describe_base
 
 TEXT_DIM = 16
 

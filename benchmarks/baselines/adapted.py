@@ -12,7 +12,7 @@ from baselines.bench import CROP_FRAMES, Bench, Method
 from mdm_diffusers import StyleTrainingConfig
 from mdm_diffusers.bundled import locate
 from mdm_diffusers.evaluation.assets import digest
-from mdm_diffusers.pipeline.adapter_file import WEIGHT_NAME
+from mdm_diffusers.styles.adapter_file import WEIGHT_NAME
 from mdm_diffusers.training.loop import training_run
 from mdm_diffusers.training.style import train_adapter
 from mdm_diffusers.training.style_data import clip_examples

@@ -16,7 +16,7 @@ from mdm_diffusers.evaluation.protocol import RESULTS, Protocol
 from mdm_diffusers.evaluation.scoring import Row
 from mdm_diffusers.files import atomic_folder
 from mdm_diffusers.formats.render import contact_sheet
-from mdm_diffusers.pipeline.cards import as_markdown
+from mdm_diffusers.hub.cards import as_markdown
 
 # Each figure's heading and format.
 _MAIN = {

@@ -16,9 +16,9 @@ from mdm_diffusers.evaluation.protocol import PROMPTS_NAME, Protocol
 from mdm_diffusers.evaluation.scoring import as_motion, draw_cases, requests
 from mdm_diffusers.files import atomic_path
 from mdm_diffusers.formats.load import LOADERS, load_motion, stored_features
+from mdm_diffusers.hub.fetch import fetch
 from mdm_diffusers.motion.features import POSITIONS
 from mdm_diffusers.motion.motion import Motion
-from mdm_diffusers.pipeline.hub import fetch
 
 
 @lru_cache(maxsize=1)
@@ -71,7 +71,7 @@ class PipelineSystem:
         """Identifies the settings, the weights and the code, and checks that the weights are there."""
         adapters = [self._adapter(style) for style in assets.styles(protocol.styles) if self.adapters]
         files = [path for folder in (self._folder(), *adapters) for path in _contents(folder)]
-        files += sources("model/*", "pipeline/*", "evaluation/systems")
+        files += sources("model/*", "pipeline/**/*", "styles/*", "evaluation/systems")
         return digest(self.strength, self.ending, self.every_sentence, sorted(self.options.items()), *files)
 
     def __call__(self, prompts: list[str], lengths: list[int], style: str, seed: int) -> Tensor:

@@ -4,8 +4,8 @@ import roma
 import torch
 from torch import Tensor
 
-from mdm_diffusers.formats.rig import Rig
-from mdm_diffusers.formats.world import from_world
+from mdm_diffusers.rigs.rig import Rig
+from mdm_diffusers.rigs.world import from_world
 
 
 def in_bind_pose(rig: Rig, pose: dict[str, Tensor], inverse_binds: dict[int, Tensor]) -> Rig:

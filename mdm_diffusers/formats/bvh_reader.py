@@ -15,8 +15,8 @@ import roma
 import torch
 from torch import Tensor
 
-from mdm_diffusers.formats.mapping import FPS_RANGE
-from mdm_diffusers.formats.rig import MAX_JOINTS, Animation, Rig, spread
+from mdm_diffusers.rigs.mapping import FPS_RANGE
+from mdm_diffusers.rigs.rig import MAX_JOINTS, Animation, Rig, spread
 
 MAX_FRAMES = 1_000_000
 _MAX_HEADER_LINES = 50 * MAX_JOINTS

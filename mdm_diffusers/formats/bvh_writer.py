@@ -8,8 +8,8 @@ import roma
 import torch
 from torch import Tensor
 
-from mdm_diffusers.formats.rig import Animation
-from mdm_diffusers.formats.world import moving_joints
+from mdm_diffusers.rigs.rig import Animation
+from mdm_diffusers.rigs.world import moving_joints
 
 _ORDERS = ("ZXY", "ZYX", "XZY", "YXZ", "XYZ", "YZX")  # the commonest first
 _SAFE_MIDDLE_ANGLE = np.sin(np.radians(65))

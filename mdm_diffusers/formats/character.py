@@ -6,13 +6,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from mdm_diffusers.files import PathLike
-from mdm_diffusers.formats.figure import Figure
 from mdm_diffusers.formats.gltf_reader import Armature, read_armature
-from mdm_diffusers.formats.humanoid import recognise
 from mdm_diffusers.formats.load import DOCUMENT_READERS, skeleton_take, study
-from mdm_diffusers.formats.mapping import find_mapping
 from mdm_diffusers.formats.targets import check_character
 from mdm_diffusers.motion.motion import FPS
+from mdm_diffusers.retarget.figure import Figure
+from mdm_diffusers.rigs.humanoid import recognise
+from mdm_diffusers.rigs.mapping import find_mapping
 
 
 @dataclass(frozen=True, eq=False)

@@ -11,19 +11,19 @@ import numpy as np
 import torch
 
 from mdm_diffusers.files import PathLike, atomic_path
-from mdm_diffusers.formats.animate import animate
 from mdm_diffusers.formats.bvh_writer import write_bvh
 from mdm_diffusers.formats.character import Character, load_character
 from mdm_diffusers.formats.fbx import write_fbx
 from mdm_diffusers.formats.gltf import free_clip_name, mannequin_armature, with_clip
 from mdm_diffusers.formats.gltf_reader import Armature, clip_names
-from mdm_diffusers.formats.rig import Animation
 from mdm_diffusers.formats.targets import RIGGED, check_clip_set, check_output
-from mdm_diffusers.formats.travel import without_travel
-from mdm_diffusers.formats.webpage import write_html
-from mdm_diffusers.formats.world import without_rest_rotations
 from mdm_diffusers.motion.kinematics import at_frame_rate
 from mdm_diffusers.motion.motion import Motion
+from mdm_diffusers.preview.webpage import write_html
+from mdm_diffusers.retarget.animate import animate
+from mdm_diffusers.retarget.travel import without_travel
+from mdm_diffusers.rigs.rig import Animation
+from mdm_diffusers.rigs.world import without_rest_rotations
 
 if sys.platform == "win32":
     from pathlib import WindowsPath as _NativePath

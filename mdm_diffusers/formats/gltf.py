@@ -5,12 +5,12 @@ from typing import Any
 import numpy as np
 import torch
 
-from mdm_diffusers.formats import mannequin
-from mdm_diffusers.formats.canonical import RIG
 from mdm_diffusers.formats.gltf_file import INDICES, VERTICES, Gltf
 from mdm_diffusers.formats.gltf_reader import Armature, clip_names
-from mdm_diffusers.formats.rig import Animation, Rig
 from mdm_diffusers.motion.signals import continuous_quaternions
+from mdm_diffusers.preview import mannequin
+from mdm_diffusers.rigs.canonical import RIG
+from mdm_diffusers.rigs.rig import Animation, Rig
 
 
 def free_clip_name(document: Gltf, name: str) -> str:

@@ -17,8 +17,8 @@ from torch.nn.functional import normalize
 
 from mdm_diffusers.formats.bind_pose import in_bind_pose
 from mdm_diffusers.formats.gltf_file import Gltf, expecting_gltf
-from mdm_diffusers.formats.rig import MAX_DEPTH, MAX_JOINTS, Animation, Rig
 from mdm_diffusers.motion.rotations import rotate
+from mdm_diffusers.rigs.rig import MAX_DEPTH, MAX_JOINTS, Animation, Rig
 
 MAX_NODES, MAX_SECONDS, MAX_POSES = 100_000, 3600, 10**7  # poses: frames times joints
 _DEFAULTS = {"translation": (0, 0, 0), "rotation": (0, 0, 0, 1), "scale": (1, 1, 1)}

@@ -5,7 +5,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Literal
 
-from mdm_diffusers.formats.axes import axis_name
 from mdm_diffusers.formats.bvh_reader import BvhTake
 from mdm_diffusers.formats.gltf_reader import clip_names, read_armature, read_clip
 from mdm_diffusers.formats.load import (
@@ -17,9 +16,10 @@ from mdm_diffusers.formats.load import (
     skeleton_take,
     study,
 )
-from mdm_diffusers.formats.mapping import RigMapping, mapping_beside
-from mdm_diffusers.formats.retarget import LEG_LENGTH
-from mdm_diffusers.formats.rig import Rig, Take
+from mdm_diffusers.retarget.to_motion import LEG_LENGTH
+from mdm_diffusers.rigs.axes import axis_name
+from mdm_diffusers.rigs.mapping import RigMapping, mapping_beside
+from mdm_diffusers.rigs.rig import Rig, Take
 
 _UNITS = {"metres": 1, "decimetres": 0.1, "inches": 0.0254, "centimetres": 0.01, "millimetres": 0.001}
 

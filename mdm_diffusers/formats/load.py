@@ -10,17 +10,17 @@ import torch
 
 from mdm_diffusers.files import PathLike
 from mdm_diffusers.formats.bvh_reader import BvhTake
-from mdm_diffusers.formats.calibration import count_calibration_frames
 from mdm_diffusers.formats.fbx import read_fbx
 from mdm_diffusers.formats.gltf_file import Gltf
 from mdm_diffusers.formats.gltf_reader import Armature, clip_names, moving_clips, read_armature, read_clip
-from mdm_diffusers.formats.humanoid import Recognition, recognise
-from mdm_diffusers.formats.mapping import RigMapping, mapping_beside, read_mapping
-from mdm_diffusers.formats.retarget import to_motion
-from mdm_diffusers.formats.rig import Take
 from mdm_diffusers.motion.features import NUM_FEATURES, features_to_joints, to_canonical_skeleton
 from mdm_diffusers.motion.motion import FPS, Motion
 from mdm_diffusers.motion.skeleton import NUM_JOINTS
+from mdm_diffusers.retarget.to_motion import to_motion
+from mdm_diffusers.rigs.calibration import count_calibration_frames
+from mdm_diffusers.rigs.humanoid import Recognition, recognise
+from mdm_diffusers.rigs.mapping import RigMapping, mapping_beside, read_mapping
+from mdm_diffusers.rigs.rig import Take
 
 MAX_FILE_BYTES = 2**30
 DOCUMENT_READERS: dict[str, Callable[[Path], Gltf]] = {".glb": Gltf.read, ".gltf": Gltf.read, ".fbx": read_fbx}

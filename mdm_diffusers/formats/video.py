@@ -10,9 +10,10 @@ import numpy as np
 from PIL import Image
 
 from mdm_diffusers.files import PathLike, atomic_path
-from mdm_diffusers.formats.render import Scene, side_by_side
+from mdm_diffusers.formats.render import side_by_side
 from mdm_diffusers.formats.targets import check_output
 from mdm_diffusers.motion.motion import Motion
+from mdm_diffusers.preview.scene import Scene
 
 MAX_GIF_FPS = 50  # browsers slow down anything faster
 

@@ -11,9 +11,9 @@ from mdm_diffusers.model.kernels import Forward, fast_forwards, lock_of, replace
 from mdm_diffusers.model.transformer import MDMTransformer
 from mdm_diffusers.motion.features import FEATURE_PARTS
 from mdm_diffusers.pipeline.guidance import StyleGuidance, overshoot, plan_passes
-from mdm_diffusers.pipeline.lora import ActiveStyle, pass_forwards
 from mdm_diffusers.pipeline.text import pad
 from mdm_diffusers.pipeline.windows import Window
+from mdm_diffusers.styles.lora import ActiveStyle, pass_forwards
 
 Encoder = Callable[[Sequence[str], dict[str, Tensor]], list[Tensor]]
 _CPU_FRAMES, _GPU_FRAMES = 1000, 100_000  # in one call of the transformer, for each pass

@@ -10,8 +10,8 @@ import torch
 from torch import Tensor
 
 from mdm_diffusers.motion.features import FEATURE_PARTS, UPPER_BODY
-from mdm_diffusers.pipeline.lora import ActiveStyle
-from mdm_diffusers.pipeline.prompts import check_prompt, keep_tokens, tokens_in, with_styles
+from mdm_diffusers.styles.lora import ActiveStyle
+from mdm_diffusers.styles.prompts import check_prompt, keep_tokens, tokens_in, with_styles
 
 StyleGuidance = float | Sequence[float] | Literal["paper"]
 

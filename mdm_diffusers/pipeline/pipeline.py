@@ -17,14 +17,14 @@ from mdm_diffusers.model.transformer import MDMTransformer
 from mdm_diffusers.motion.motion import Motion
 from mdm_diffusers.pipeline.denoiser import Denoiser, Encoder, sharing_plain_states
 from mdm_diffusers.pipeline.guidance import StyleGuidance, step_scales
-from mdm_diffusers.pipeline.lora import ActiveStyle
-from mdm_diffusers.pipeline.prompts import is_blank, keep_tokens
 from mdm_diffusers.pipeline.requests import Direction, Request, Segment, checked_length, listed, plain
 from mdm_diffusers.pipeline.schedule import clarities, start_schedule, step_without_noise
 from mdm_diffusers.pipeline.steering import Steering
 from mdm_diffusers.pipeline.storage import StoredPipeline
 from mdm_diffusers.pipeline.text import DEFAULT_TEXT_ENCODER, encode_prompts, pad
 from mdm_diffusers.pipeline.windows import Stretch, Window, lay_out
+from mdm_diffusers.styles.lora import ActiveStyle
+from mdm_diffusers.styles.prompts import is_blank, keep_tokens
 
 Generators = torch.Generator | list[torch.Generator] | None
 Waypoints = Sequence[Sequence[float | None]]

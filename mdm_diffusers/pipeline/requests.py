@@ -10,11 +10,11 @@ from mdm_diffusers.files import PathLike
 from mdm_diffusers.limits import DEFAULT_SECONDS, MAX_SECONDS, MAX_SPEED, MIN_LOOP_SECONDS
 from mdm_diffusers.motion.motion import FPS
 from mdm_diffusers.motion.waypoints import Route
-from mdm_diffusers.pipeline.adapter_file import StyleAdapter
 from mdm_diffusers.pipeline.constraints import Constraint, FollowPath, KeepPace
 from mdm_diffusers.pipeline.editing import Edit, Restyle, Source, keep_mask, read_sources
-from mdm_diffusers.pipeline.prompts import is_blank
 from mdm_diffusers.pipeline.windows import Stretch
+from mdm_diffusers.styles.adapter_file import StyleAdapter
+from mdm_diffusers.styles.prompts import is_blank
 
 DEFAULT_FRAMES = round(DEFAULT_SECONDS * FPS)
 _ANY_MOTION = "A person is moving"

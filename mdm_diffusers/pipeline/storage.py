@@ -16,13 +16,13 @@ from diffusers.utils import logging
 from transformers import DistilBertModel, PreTrainedTokenizerBase
 
 from mdm_diffusers.files import PathLike, atomic_folder
-from mdm_diffusers.pipeline.adapter_file import read_adapter
-from mdm_diffusers.pipeline.adapters import StyleLoaderMixin
-from mdm_diffusers.pipeline.cards import CARD_NAME, PREVIEW_NAME, note_baked_styles, write_pipeline_card
-from mdm_diffusers.pipeline.hub import HUB_OPTIONS, fetch, hub_call
-from mdm_diffusers.pipeline.lora import ActiveStyle
-from mdm_diffusers.pipeline.publish import upload
+from mdm_diffusers.hub.cards import CARD_NAME, PREVIEW_NAME, note_baked_styles, write_pipeline_card
+from mdm_diffusers.hub.fetch import HUB_OPTIONS, fetch, hub_call
+from mdm_diffusers.hub.publish import upload
 from mdm_diffusers.pipeline.text import DEFAULT_TEXT_ENCODER, load_text_encoder
+from mdm_diffusers.styles.adapter_file import read_adapter
+from mdm_diffusers.styles.adapters import StyleLoaderMixin
+from mdm_diffusers.styles.lora import ActiveStyle
 
 _BAKED_STYLE = "baked_styles/{}.safetensors"
 _PUSH_OPTIONS = ("commit_message", "create_pr", "private", "token")

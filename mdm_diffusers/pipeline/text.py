@@ -1,7 +1,6 @@
 """Prompts to DistilBERT's states, with style tokens fed in as embeddings so that the encoder never changes."""
 
 import hashlib
-import re
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -15,8 +14,8 @@ from transformers.utils import logging
 
 from mdm_diffusers.bundled import DEFAULT_TEXT_ENCODER as DEFAULT_TEXT_ENCODER
 from mdm_diffusers.model.kernels import Forward, fast_forwards, lock_of, replaced
+from mdm_diffusers.styles.prompts import STYLE_TOKEN
 
-STYLE_TOKEN = re.compile(r"(<[\w-]+>)")
 _MAX_CHARACTERS = 20_000
 _KEPT_BATCHES = 16
 

@@ -8,7 +8,7 @@ from itertools import accumulate
 import torch
 from torch import Tensor
 
-from mdm_diffusers.pipeline.lora import ActiveStyle
+from mdm_diffusers.styles.lora import ActiveStyle
 
 _OVERLAP = 60  # frames that two windows of one stretch share
 _CHANGE = 30  # frames over which one stretch gives way to the next

@@ -10,12 +10,12 @@ from typing import Any
 import torch
 
 from mdm_diffusers.motion.motion import Motion
-from mdm_diffusers.pipeline.adapter_file import StyleAdapter
-from mdm_diffusers.pipeline.adapter_source import resolve_adapter
 from mdm_diffusers.pipeline.clip_set import generate_for
 from mdm_diffusers.pipeline.pipeline import StylizedMotionPipeline
 from mdm_diffusers.pipeline.requests import Segment
 from mdm_diffusers.studio.shots import Part, Shot, Style, styles_of
+from mdm_diffusers.styles.adapter_file import StyleAdapter
+from mdm_diffusers.styles.adapter_source import resolve_adapter
 
 
 class Engine:

@@ -7,16 +7,16 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from mdm_diffusers.formats.animate import animate
-from mdm_diffusers.formats.canonical import RIG
 from mdm_diffusers.formats.character import Character
 from mdm_diffusers.formats.gltf import mannequin_armature
 from mdm_diffusers.formats.gltf_file import Gltf
 from mdm_diffusers.formats.gltf_reader import Armature, read_armature
-from mdm_diffusers.formats.rig import Rig
 from mdm_diffusers.motion.motion import Motion
 from mdm_diffusers.motion.signals import continuous_quaternions
 from mdm_diffusers.motion.skeleton import PELVIS
+from mdm_diffusers.retarget.animate import animate
+from mdm_diffusers.rigs.canonical import RIG
+from mdm_diffusers.rigs.rig import Rig
 
 
 class Puppet:

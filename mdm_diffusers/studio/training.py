@@ -14,7 +14,7 @@ from typing import Any
 
 from tqdm import tqdm
 
-from mdm_diffusers.pipeline.adapter_file import WEIGHT_NAME
+from mdm_diffusers.styles.adapter_file import WEIGHT_NAME
 from mdm_diffusers.training.config import StyleTrainingConfig
 from mdm_diffusers.training.style import train_style
 

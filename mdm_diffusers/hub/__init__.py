@@ -1,0 +1,1 @@
+"""Fetching from the Hugging Face Hub, publishing to it, and cards."""

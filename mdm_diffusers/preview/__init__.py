@@ -1,0 +1,1 @@
+"""The mannequin, pictures, video and the web player."""

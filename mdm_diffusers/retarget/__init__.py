@@ -1,0 +1,1 @@
+"""A rig's animation to a `Motion`, and a `Motion` onto a rig."""

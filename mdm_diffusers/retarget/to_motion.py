@@ -1,0 +1,83 @@
+"""Carrying motion from any humanoid rig to the canonical skeleton.
+
+Limbs keep the direction of their bones. Rigs disagree on where the joints of the trunk, collars and feet lie, so
+those bones instead take the source joint's rotation from its T-pose, applied to the canonical T-pose.
+"""
+
+import torch
+from torch import Tensor
+from torch.nn.functional import normalize
+
+from mdm_diffusers.motion import skeleton as sk
+from mdm_diffusers.motion.motion import FPS, Motion, on_floor
+from mdm_diffusers.rigs.body import Humanoid, bone, leftward, middle, trunk
+from mdm_diffusers.rigs.humanoid import Recognition
+from mdm_diffusers.rigs.rig import Take
+from mdm_diffusers.rigs.t_pose import LIMB_BONES
+
+LEG_LENGTH = float(sk.BONE_LENGTHS[[sk.L_KNEE, sk.L_ANKLE, sk.R_KNEE, sk.R_ANKLE]].sum()) / 2
+_LEGS = ((sk.L_HIP, sk.L_KNEE, sk.L_FOOT), (sk.R_HIP, sk.R_KNEE, sk.R_FOOT))
+_COLLARS = ((sk.L_COLLAR, sk.L_SHOULDER), (sk.R_COLLAR, sk.R_SHOULDER))
+# The middles of the two lower spine bones, as a share of the way from the hips to the shoulders.
+_SPINE_HEIGHTS = {sk.SPINE2: 0.49, sk.SPINE3: 0.67}
+# In metres, once the legs have a person's length. Beyond these, the rig is a cartoon's.
+_WIDEST_HIPS, _LONGEST_TRUNK = 0.22, 0.75
+
+
+def to_motion(take: Take, found: Recognition, first: int = 0) -> Motion:
+    """The take from frame `first` on, on the canonical skeleton, in metres and on the floor.
+
+    Its frame rate is the take's, or a fraction of it that is still ample for resampling to `FPS`.
+    """
+    step = max(1, int(take.fps / (2 * FPS) + 0.01))
+    joints = sorted({above for joint in found.body.joints() for above in take.rig.lineage(joint)})
+    rotations, positions = take.select(range(first, take.num_frames, step), joints).world()
+    body, axes, t_pose = found.body.within(joints), found.axes, found.t_pose[joints]
+    scale = LEG_LENGTH / found.leg_length
+    positions = scale * positions @ axes
+
+    def turned(joint: int, vector: Tensor) -> Tensor:
+        """Where a vector that is fixed to the joint in the T-pose points in each frame."""
+        return rotations[:, joint] @ (t_pose[joint].T @ axes @ vector) @ axes
+
+    bones = torch.zeros(len(positions), sk.NUM_JOINTS, 3)
+    for target, drivers in _drivers(positions, body).items():
+        for joint in drivers:
+            bones[:, target] += turned(joint, sk.T_POSE_BONES[target])
+    for limb, (upper, lower) in zip(body.legs + body.arms, LIMB_BONES, strict=True):
+        bones[:, upper] = bone(positions, limb.upper, limb.middle)
+        bones[:, lower] = bone(positions, limb.middle, limb.lower)
+
+    # The canonical hips are narrow: with the thighs' directions copied, the knees would pass through each other.
+    # So each thigh aims at the source's knee.
+    hips = leftward(positions, body.legs)
+    hips = normalize(hips, dim=-1) * hips.norm(dim=-1, keepdim=True).clamp(max=_WIDEST_HIPS)
+    centre = bones[:, [sk.L_HIP, sk.R_HIP]].mean(dim=1)
+    for side, (hip, knee, _) in zip((0.5, -0.5), _LEGS, strict=True):
+        bones[:, knee] += side * hips - (bones[:, hip] - centre)
+    pelvis = middle(positions, body.legs) - centre
+    result = sk.bones_to_joints(pelvis, sk.with_canonical_lengths(bones))
+    if trunk(positions, body.legs, body.arms).norm(dim=-1).median() > _LONGEST_TRUNK:
+        # The height of a cartoon's hips says little about a person's, so follow that of its lowest joint or heel.
+        lowest = positions[:, sorted(body.joints()), 1].amin(dim=1)
+        for leg in body.legs:
+            normal = turned(leg.lower, torch.eye(3)[1])
+            drop = (bone(positions, leg.lower, leg.tip) * normal).sum(dim=-1)
+            lowest = lowest.minimum(positions[:, leg.lower, 1] + drop * normal[:, 1])
+        result[..., 1] += (lowest - result[..., 1].amin(dim=1))[:, None]
+    return Motion(on_floor(result), take.fps / step)
+
+
+def _drivers(positions: Tensor, body: Humanoid) -> dict[int, tuple[int, ...]]:
+    """The rig joints whose rotation turns each canonical bone outside the limbs."""
+    chest = body.spine[-1]
+    distances = (positions[:, body.spine] - middle(positions, body.legs)[:, None]).norm(dim=-1).mean(dim=0)
+    heights = distances / trunk(positions, body.legs, body.arms).norm(dim=-1).mean()
+    drivers = {sk.SPINE1: (body.pelvis,), sk.NECK: (chest,), sk.HEAD: (body.neck, body.head)}
+    for target, height in _SPINE_HEIGHTS.items():
+        drivers[target] = (body.spine[max(0, int((heights <= height).sum()) - 1)],)
+    for leg, (hip, _, foot) in zip(body.legs, _LEGS, strict=True):
+        drivers |= {hip: (body.pelvis,), foot: (leg.lower,)}
+    for arm, (collar, shoulder) in zip(body.arms, _COLLARS, strict=True):
+        drivers |= {collar: (chest,), shoulder: (arm.base,)}
+    return drivers

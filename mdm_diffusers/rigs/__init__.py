@@ -1,0 +1,1 @@
+"""A foreign skeleton, and recognising the person in it."""

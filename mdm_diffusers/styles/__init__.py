@@ -1,0 +1,1 @@
+"""The adapter file, style tokens, loading and mixing."""
