@@ -11,15 +11,22 @@ DEFAULT_MODEL = "mdm-cmu"
 DEFAULT_TEXT_ENCODER = "distilbert/distilbert-base-uncased"
 
 
-def bundled(kind: Kind) -> dict[str, Path]:
-    """The bundled folders by name. They lie in the package in an install, and beside it in a checkout."""
-    root = next(folder / kind for folder in Path(__file__).parents[:2] if (folder / kind).is_dir())
-    return {path.name: path for path in sorted(root.iterdir()) if path.is_dir()}
+def bundled(kind: Kind, base: str | None = DEFAULT_MODEL) -> dict[str, Path]:
+    """The bundled folders by name. The styles of an older `base` are kept apart; any other gets the newest's."""
+    root = next(folder for folder in Path(__file__).parents[:2] if (folder / "pipelines").is_dir())  # or a checkout's
+    apart = {path.name.removeprefix(f"{kind}-"): path for path in root.glob(f"{kind}-*")}
+    folder = apart.get(base or "", root / kind)
+    return {path.name: path for path in sorted(folder.glob("*")) if path.is_dir()}
 
 
-def locate(source: PathLike, kind: Kind) -> Path | None:
-    """The path that `source` names, or else the bundled folder of that name. None means a Hub id."""
-    text, path, known = str(source), Path(source).expanduser(), bundled(kind)
+def locate(source: PathLike, kind: Kind, base: str | None = None) -> Path | None:
+    """The path that `source` names, or else the bundled folder of that name. None means a Hub id.
+
+    A bundled style is the one for the model named `base`, if that has one.
+    """
+    text, path, known = str(source), Path(source).expanduser(), {}
+    for each in (*bundled("pipelines"), DEFAULT_MODEL, base or DEFAULT_MODEL):
+        known |= bundled(kind, each)
     noun = "model" if kind == "pipelines" else "style"
     if text and path.exists():
         if text.lower() in known and path.is_dir() and not any(path.rglob("*.safetensors")):

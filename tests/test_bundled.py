@@ -35,13 +35,13 @@ def test_the_base_is_small_and_is_the_one_that_its_fingerprint_names(pipe):
 
 
 @pytest.mark.filterwarnings("error")
-@pytest.mark.parametrize("name", bundled("adapters"))
+@pytest.mark.parametrize("name", bundled("adapters", "mdm-cmu"))
 def test_each_style_is_small_has_a_card_and_was_trained_on_this_base(pipe, name):
     pipe.unload_lora_weights()
     pipe.load_lora_weights(name)
     assert pipe.get_active_adapters() == [name]
-    assert size(bundled("adapters")[name]) < 1e6
-    assert ModelCard.load(bundled("adapters")[name] / "README.md").data.base_model == "mdm-cmu"
+    assert size(bundled("adapters", "mdm-cmu")[name]) < 1e6
+    assert ModelCard.load(bundled("adapters", "mdm-cmu")[name] / "README.md").data.base_model == "mdm-cmu"
 
 
 def test_everyday_prompts_give_their_actions(pipe):

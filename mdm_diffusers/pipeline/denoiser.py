@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from mdm_diffusers.model.kernels import Forward, fast_forwards, lock_of, replaced
 from mdm_diffusers.model.transformer import MDMTransformer
 from mdm_diffusers.motion.features import FEATURE_PARTS
-from mdm_diffusers.pipeline.guidance import StyleGuidance, overshoot, plan_passes
+from mdm_diffusers.pipeline.guidance import Guidance, overshoot, plan_passes
 from mdm_diffusers.pipeline.text import pad
 from mdm_diffusers.pipeline.windows import Window
 from mdm_diffusers.styles.lora import ActiveStyle, pass_forwards
@@ -49,7 +49,7 @@ class Denoiser:
         windows: Sequence[Window],
         frames: int,
         applied: Sequence[ActiveStyle],
-        guidance: tuple[float, StyleGuidance],
+        guidance: Guidance,
         device: torch.device,
         bfloat16: bool = False,
     ) -> None:
@@ -64,7 +64,7 @@ class Denoiser:
         for indices in _batches(windows, budget, model.config.mask_frames):
             batch = [windows[index] for index in indices]
             styles = batch[0].stretch.styles
-            passes = plan_passes([window.stretch.prompt for window in batch], styles, *guidance)
+            passes = plan_passes([window.stretch.prompt for window in batch], styles, guidance)
             rows = [each for each in passes for _ in batch]
             tokens = {token: value for style in styles if style.strength for token, value in style.tokens.items()}
             text, text_mask = pad(encode([prompt for each in passes for prompt in each.prompts], tokens))

@@ -17,6 +17,24 @@ StyleGuidance = float | Sequence[float] | Literal["paper"]
 
 
 @dataclass(frozen=True)
+class Guidance:
+    """How strongly the prompt (`scale`) and the styles (`style`) are followed.
+
+    Attributes:
+        overrides: Whether `style` also holds for adapters that ask for the paper's sampling.
+    """
+
+    scale: float
+    style: StyleGuidance
+    overrides: bool = False
+
+    def adds(self, style: ActiveStyle) -> bool:
+        """Whether a style is added to the base's prediction, by a pass of its own. Others are on in every pass."""
+        is_asked = self.overrides or style.adapter.sampling == "style_guidance"
+        return self.style != "paper" and is_asked and not style.adapter.action
+
+
+@dataclass(frozen=True)
 class Pass:
     """One term of the guided prediction.
 
@@ -35,18 +53,16 @@ class Pass:
     adds_style: bool = False
 
 
-def plan_passes(
-    prompts: Sequence[str], styles: Sequence[ActiveStyle], guidance_scale: float, style_guidance: StyleGuidance
-) -> list[Pass]:
+def plan_passes(prompts: Sequence[str], styles: Sequence[ActiveStyle], guidance: Guidance) -> list[Pass]:
     """The passes whose weighted sum is the prediction.
 
     With u and c the predictions without and with the prompt, and g the guidance scale, the paper takes u + g (c - u),
     with the adapters on in both. Style guidance takes u and c from the base, which keeps the action, and adds
     strength * s * (c_styled - c) for each style.
     """
-    if not math.isfinite(guidance_scale):
+    if not math.isfinite(guidance_scale := guidance.scale):
         raise ValueError(f"guidance_scale must be a finite number, not {guidance_scale}.")
-    scales = None if style_guidance == "paper" else _feature_scales(style_guidance)
+    scales = _feature_scales(1 if guidance.style == "paper" else guidance.style)
     for prompt in prompts:
         check_prompt(prompt, [token for style in styles for token in style.tokens])
     styles = [style for style in styles if style.strength]
@@ -57,10 +73,11 @@ def plan_passes(
     def worded(used: Sequence[ActiveStyle]) -> list[str]:
         return [with_styles(prompt, [style.tokens for style in used]) for prompt in prompts]
 
-    shared = {style: style.strength for style in styles} if scales is None else {}
-    styled = [] if scales is None else [each for s in styles for each in _styled_passes(worded([s]), s, scales)]
+    shared = {style: style.strength for style in styles if not guidance.adds(style)}
+    added = [style for style in styles if style not in shared]
+    styled = [each for style in added for each in _styled_passes(worded([*shared, style]), style, scales, shared)]
     # A token is in a prompt or not, so below full strength the prompts with and without it share the weight.
-    levels = sorted({0, 1, *(min(1, abs(strength)) for strength in shared.values())})
+    levels = sorted({0, 1, *(min(1, abs(strength)) for style, strength in shared.items() if style.tokens)})
     weight = guidance_scale - sum(each.weight for each in styled)
     passes = [
         *(
@@ -73,13 +90,15 @@ def plan_passes(
     return [each for each in passes if torch.as_tensor(each.weight).any() or (len(styled) > 1 and each is passes[0])]
 
 
-def _styled_passes(prompts: list[str], style: ActiveStyle, scales: Tensor) -> list[Pass]:
+def _styled_passes(
+    prompts: list[str], style: ActiveStyle, scales: Tensor, shared: dict[ActiveStyle, float]
+) -> list[Pass]:
     """One for each of the adapter's tokens in a prompt. Given two at once, an adapter follows only one of them."""
-    passes = []
-    for tokens in zip_longest(*(sorted(tokens_in(prompt)) or [""] for prompt in prompts)):
+    passes, others = [], {token for each in shared for token in each.tokens}
+    for tokens in zip_longest(*(sorted(tokens_in(prompt) - others) or [""] for prompt in prompts)):
         used = torch.tensor([token is not None for token in tokens])[:, None, None]
-        worded = [keep_tokens(prompt, [token]) for prompt, token in zip(prompts, tokens, strict=True)]
-        passes.append(Pass(worded, style.strength * scales * used, {style: 1.0}, adds_style=True))
+        worded = [keep_tokens(prompt, [token, *others]) for prompt, token in zip(prompts, tokens, strict=True)]
+        passes.append(Pass(worded, style.strength * scales * used, shared | {style: 1.0}, adds_style=True))
     return passes
 
 

@@ -11,12 +11,12 @@ from diffusers import SchedulerMixin
 from diffusers.utils import BaseOutput
 from diffusers.utils.torch_utils import randn_tensor
 from torch import Tensor
-from transformers import DistilBertModel, PreTrainedTokenizerBase
+from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
 from mdm_diffusers.model.transformer import MDMTransformer
 from mdm_diffusers.motion.motion import Motion
 from mdm_diffusers.pipeline.denoiser import Denoiser, Encoder, sharing_plain_states
-from mdm_diffusers.pipeline.guidance import StyleGuidance, step_scales
+from mdm_diffusers.pipeline.guidance import Guidance, StyleGuidance, step_scales
 from mdm_diffusers.pipeline.requests import Direction, Request, Segment, checked_length, listed, plain
 from mdm_diffusers.pipeline.schedule import clarities, start_schedule, step_without_noise
 from mdm_diffusers.pipeline.steering import Steering
@@ -44,7 +44,7 @@ class StylizedMotionPipeline(StoredPipeline):
     Args:
         transformer: The denoiser.
         scheduler: Any diffusers scheduler that predicts the sample.
-        text_encoder: DistilBERT. If it is left out, `text_encoder_id` is loaded, and is not copied on saving.
+        text_encoder: A BERT-like model. If it is left out, `text_encoder_id` is loaded, and is not copied on saving.
         tokenizer: The text encoder's.
         text_encoder_id: Hub id or folder.
         num_inference_steps: The default for calls. None takes every step of the schedule.
@@ -64,7 +64,7 @@ class StylizedMotionPipeline(StoredPipeline):
         self,
         transformer: MDMTransformer,
         scheduler: SchedulerMixin,
-        text_encoder: DistilBertModel | None = None,
+        text_encoder: PreTrainedModel | None = None,
         tokenizer: PreTrainedTokenizerBase | None = None,
         text_encoder_id: str = DEFAULT_TEXT_ENCODER,
         num_inference_steps: int | None = None,
@@ -210,10 +210,10 @@ class StylizedMotionPipeline(StoredPipeline):
         step_options = {"generator": generator} if "generator" in inspect.signature(scheduler.step).parameters else {}
         scale = self.config.guidance_scale if guidance_scale is None else plain(guidance_scale)
         scales = step_scales(scale, self.config.guidance_interval, len(timesteps))
-        style_guidance = self.config.style_guidance if style_guidance is None else plain(style_guidance)
+        chosen = (self.config.style_guidance, False) if style_guidance is None else (plain(style_guidance), True)
         encode = sharing_plain_states(self.encode_prompt)
-        denoiser = cache(lambda scale, styled: self._denoiser(requests, loop, (scale, style_guidance), styled, encode))
-        unstyled = 0 if style_guidance == "paper" else min(int(self.config.style_start * len(scales)), len(scales) - 1)
+        denoiser = cache(lambda scale, styled: self._denoiser(requests, loop, Guidance(scale, *chosen), styled, encode))
+        unstyled = min(int(self.config.style_start * len(scales)), len(scales) - 1)
         denoiser(scales[-1], True)  # first, as it checks the prompts, and reads them for the others
         denoisers = [denoiser(each, index >= unstyled) for index, each in enumerate(scales)]
 
@@ -244,7 +244,7 @@ class StylizedMotionPipeline(StoredPipeline):
         self,
         requests: Sequence[Request],
         loop: bool,
-        guidance: tuple[float, StyleGuidance],
+        guidance: Guidance,
         styled: bool,
         encode: Encoder,
     ) -> Denoiser:
@@ -253,12 +253,18 @@ class StylizedMotionPipeline(StoredPipeline):
         for index, request in enumerate(requests):
             stretches = request.stretches
             if not styled:
-                stretches = [Stretch(keep_tokens(each.prompt, ()), each.frames, ()) for each in stretches]
+                stretches = [_before_style_start(each, guidance) for each in stretches]
             if not config.mask_frames and len(stretches) == 1 and not loop:  # such a model also sees the padding
                 stretches = [replace(stretches[0], frames=max(request.frames, min(frames, config.max_frames)))]
             windows += lay_out(index, stretches, loop, config.max_frames)
         settings = (guidance, self._execution_device, self.config.bfloat16)
         return Denoiser(self.transformer, encode, windows, frames, self.active_styles, *settings)
+
+
+def _before_style_start(stretch: Stretch, guidance: Guidance) -> Stretch:
+    styles = tuple(style for style in stretch.styles if not guidance.adds(style))
+    tokens = [token for style in styles for token in style.tokens]
+    return Stretch(keep_tokens(stretch.prompt, tokens), stretch.frames, styles)
 
 
 def _checked_generators(generator: Generators, motions: int) -> Generators:

@@ -13,7 +13,7 @@ from typing import Any, Self
 import torch
 from diffusers import DiffusionPipeline
 from diffusers.utils import logging
-from transformers import DistilBertModel, PreTrainedTokenizerBase
+from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
 from mdm_diffusers.files import PathLike, atomic_folder
 from mdm_diffusers.hub.cards import CARD_NAME, PREVIEW_NAME, note_baked_styles, write_pipeline_card
@@ -31,7 +31,7 @@ _PUSH_OPTIONS = ("commit_message", "create_pr", "private", "token")
 class StoredPipeline(DiffusionPipeline, StyleLoaderMixin):
     """The pipeline's folder: diffusers' files, the baked styles and the card. Never code or pickles."""
 
-    text_encoder: DistilBertModel | None
+    text_encoder: PreTrainedModel | None
     tokenizer: PreTrainedTokenizerBase | None
 
     def __init__(self) -> None:

@@ -1,4 +1,4 @@
-"""Prompts to DistilBERT's states, with style tokens fed in as embeddings so that the encoder never changes."""
+"""Prompts to a BERT-like encoder's states, with style tokens fed in as embeddings so that the encoder never changes."""
 
 import hashlib
 from collections.abc import Hashable, Mapping, Sequence
@@ -9,7 +9,7 @@ from weakref import WeakKeyDictionary
 import torch
 from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
-from transformers import AutoTokenizer, DistilBertModel, PreTrainedTokenizerBase
+from transformers import AutoModel, AutoTokenizer, PreTrainedModel, PreTrainedTokenizerBase
 from transformers.utils import logging
 
 from mdm_diffusers.bundled import DEFAULT_TEXT_ENCODER as DEFAULT_TEXT_ENCODER
@@ -20,16 +20,15 @@ _MAX_CHARACTERS = 20_000
 _KEPT_BATCHES = 16
 
 
-def load_text_encoder(name: str, **hub_options: Any) -> tuple[DistilBertModel, PreTrainedTokenizerBase]:
+def load_text_encoder(name: str, **hub_options: Any) -> tuple[PreTrainedModel, PreTrainedTokenizerBase]:
     """The frozen encoder and its tokenizer, from a Hub id or a folder."""
     verbosity, progress = logging.get_verbosity(), logging.is_progress_bar_enabled()
     logging.set_verbosity_error()  # or it reports the language-model head that we leave out
     logging.disable_progress_bar()
     try:
-        encoder = DistilBertModel.from_pretrained(name, use_safetensors=True, **hub_options)
-        return encoder.requires_grad_(False), AutoTokenizer.from_pretrained(
-            name, trust_remote_code=False, **hub_options
-        )
+        encoder = AutoModel.from_pretrained(name, use_safetensors=True, trust_remote_code=False, **hub_options)
+        tokenizer = AutoTokenizer.from_pretrained(name, trust_remote_code=False, **hub_options)
+        return encoder.requires_grad_(False), tokenizer
     finally:
         logging.set_verbosity(verbosity)
         if progress:
@@ -62,7 +61,7 @@ class _Memory:
 _memories: WeakKeyDictionary[nn.Module, _Memory] = WeakKeyDictionary()
 
 
-def _run(encoder: DistilBertModel, embeddings: Tensor, mask: Tensor, bfloat16: bool) -> Tensor:
+def _run(encoder: PreTrainedModel, embeddings: Tensor, mask: Tensor, bfloat16: bool) -> Tensor:
     weights = tuple((weight.data_ptr(), weight.is_inference() or weight._version) for weight in encoder.parameters())
     stamp = (weights, bfloat16, torch.is_autocast_enabled(mask.device.type))
     if (memory := _memories.get(encoder)) is None or memory.stamp != stamp:
@@ -78,14 +77,14 @@ def _run(encoder: DistilBertModel, embeddings: Tensor, mask: Tensor, bfloat16: b
 @torch.no_grad()
 def encode_prompts(
     prompts: Sequence[str],
-    encoder: DistilBertModel,
+    encoder: PreTrainedModel,
     tokenizer: PreTrainedTokenizerBase,
     tokens: Mapping[str, Tensor],
     batch_size: int = 64,
     bfloat16: bool = False,
 ) -> list[Tensor]:
     """The states (tokens, width) of each prompt. `tokens` maps style tokens, such as `<old>`, to their embeddings."""
-    limit = encoder.config.max_position_embeddings
+    limit = min(encoder.config.max_position_embeddings, tokenizer.model_max_length)
     ids = {prompt: torch.tensor(tokenize(prompt, tokenizer, list(tokens), limit)) for prompt in dict.fromkeys(prompts)}
     by_length = sorted(ids, key=lambda prompt: len(ids[prompt]))
     states: dict[str, Tensor] = {}

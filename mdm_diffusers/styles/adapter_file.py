@@ -3,9 +3,9 @@
 import json
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from peft import LoraConfig
 from safetensors import SafetensorError, safe_open
@@ -13,14 +13,27 @@ from safetensors.torch import save
 from torch import Tensor
 
 from mdm_diffusers.files import atomic_path
+from mdm_diffusers.limits import MAX_SECONDS, MAX_TEMPO, MIN_SECONDS, MIN_TEMPO
 from mdm_diffusers.model.transformer import MDMTransformer
 
 WEIGHT_NAME = "pytorch_lora_weights.safetensors"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 ARCHITECTURE_FIELDS = ("num_features", "latent_dim", "num_layers", "num_heads", "ff_size", "frames_per_token")
 _PREFIX, _TOKEN_PREFIX = "transformer.", "style_tokens."
 _LORA_KEY, _OWN_KEY = "lora_adapter_metadata", "mdm_diffusers"
 _FACTOR = re.compile(r"(.+)\.lora_([AB])\.weight")
+
+
+@dataclass(frozen=True)
+class TaughtAction:
+    """A move that an adapter teaches: the words that ask for it, and how long it takes."""
+
+    phrase: str
+    seconds: float
+
+    def __post_init__(self) -> None:
+        if not (re.search(r"\w", self.phrase) and MIN_SECONDS <= self.seconds <= MAX_SECONDS):
+            raise ValueError(f"its action needs a phrase, and a length of {MIN_SECONDS} to {MAX_SECONDS} s")
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,11 +44,20 @@ class StyleAdapter:
         factors: For each adapted linear layer, by name, A (rank, inputs) and B (outputs, rank).
         tokens: Each style's name, and the embedding of its token.
         base: Name, fingerprint and architecture of the model that it was trained on, as far as they are known.
+        name: What a style with no token, or an action, is called.
+        sampling: "paper" has the adapter on in both passes from the first step. "style_guidance" adds its difference
+            to the base's prediction, with the pipeline's settings.
+        tempos: The pace of each style as a multiple of the base's, by the style's name; 1 if it is left out.
+        action: Set if the adapter teaches a move and not a manner.
     """
 
     factors: Mapping[str, tuple[Tensor, Tensor]]
     tokens: Mapping[str, Tensor] = field(default_factory=dict)
     base: Mapping[str, Any] = field(default_factory=dict)
+    name: str | None = None
+    sampling: Literal["style_guidance", "paper"] = "style_guidance"
+    tempos: Mapping[str, float] = field(default_factory=dict)
+    action: TaughtAction | None = None
 
     def __post_init__(self) -> None:
         shapes = {(a.ndim, b.ndim, *a.shape[:1], *b.shape[1:]) for a, b in self.factors.values()}
@@ -44,8 +66,19 @@ class StyleAdapter:
         tensors = [*self.tokens.values(), *(factor for pair in self.factors.values() for factor in pair)]
         if not all(tensor.isfinite().all() for tensor in tensors):
             raise ValueError("it holds a value that is not finite")
-        if not all(re.fullmatch(r"[\w-]+", style) and style == style.lower() for style in self.tokens):
+        if not all(re.fullmatch(r"[\w-]+", style) and style == style.lower() for style in self.names):
             raise ValueError("style names may hold only lower-case letters, digits, _ and -")
+        if self.sampling not in ("style_guidance", "paper"):
+            raise ValueError(f'its sampling must be "style_guidance" or "paper", not {self.sampling!r}')
+        if not all(name in self.names and MIN_TEMPO <= tempo <= MAX_TEMPO for name, tempo in self.tempos.items()):
+            raise ValueError(f"each tempo must be from {MIN_TEMPO} to {MAX_TEMPO}, and belong to one of its styles")
+        if self.action and self.tokens:
+            raise ValueError("an action has no token")
+
+    @property
+    def names(self) -> list[str]:
+        """Those of its styles, or of its action."""
+        return list(self.tokens) or ([self.name] if self.name else [])
 
     @property
     def rank(self) -> int:
@@ -88,21 +121,39 @@ class StyleAdapter:
         state = {key.removeprefix(_PREFIX): tensors[key] for key in tensors if not key.startswith(_TOKEN_PREFIX)}
         return cls.from_peft(state, config, tokens, base)
 
+    def rounded_to_float16(self) -> "StyleAdapter":
+        """The adapter with weights that take half the room in a file."""
+        factors = {layer: (a.half().float(), b.half().float()) for layer, (a, b) in self.factors.items()}
+        return replace(self, factors=factors)
+
     def same_as(self, other: "StyleAdapter") -> bool:
-        return self is other or save(self._tensors()) == save(other._tensors())
+        return self is other or (self._settings(), save(self._tensors())) == (other._settings(), save(other._tensors()))
+
+    def _settings(self) -> dict[str, Any]:
+        """What format 2 adds to the header, as far as it is not the default."""
+        settings = {"name": self.name, "sampling": self.sampling != "style_guidance" and self.sampling}
+        more = {"tempos": dict(self.tempos), "action": self.action and asdict(self.action)}
+        return {key: value for key, value in {**settings, **more}.items() if value}
 
     def _tensors(self) -> dict[str, Tensor]:
         tensors = {f"{_TOKEN_PREFIX}{style}": token for style, token in self.tokens.items()}
         for layer, (a, b) in self.factors.items():
             tensors |= {f"{_PREFIX}{layer}.lora_A.weight": a, f"{_PREFIX}{layer}.lora_B.weight": b}
-        return {key: tensor.contiguous().clone() for key, tensor in tensors.items()}
+        return {key: _compact(tensor).contiguous().clone() for key, tensor in tensors.items()}
 
     def save(self, path: Path) -> None:
-        own = {"format_version": FORMAT_VERSION, "styles": list(self.tokens), "base_model": dict(self.base)}
+        """Write the file, in the oldest format that holds the adapter."""
+        version = FORMAT_VERSION if (settings := self._settings()) else 1
+        own = {"format_version": version, "styles": list(self.tokens), "base_model": dict(self.base), **settings}
         lora = {_PREFIX + key: value for key, value in self.lora_config.items()}
         header = {"format": "pt", _LORA_KEY: json.dumps(lora), _OWN_KEY: json.dumps(own)}
         with atomic_path(path) as draft:
             draft.write_bytes(save(self._tensors(), header))
+
+
+def _compact(tensor: Tensor) -> Tensor:
+    """The tensor in float16, if that loses nothing."""
+    return tensor.half() if tensor.half().to(tensor).equal(tensor) else tensor
 
 
 def _own_copy(tensor: Tensor) -> Tensor:
@@ -131,6 +182,9 @@ def read_adapter(path: Path) -> tuple[StyleAdapter, LoraConfig]:
         adapter = StyleAdapter.from_tensors(tensors, config, dict(own["base_model"]))
         tokens = {style: adapter.tokens[style] for style in (*own["styles"], *adapter.tokens)}
         targets = {key: config.get(key) for key in ("exclude_modules", "layers_to_transform", "layers_pattern")}
-        return replace(adapter, tokens=tokens), LoraConfig(target_modules=config["target_modules"], **targets)
+        settings = {key: own[key] for key in ("name", "sampling", "tempos") if key in own}
+        action = TaughtAction(own["action"]["phrase"], own["action"]["seconds"]) if "action" in own else None
+        adapter = replace(adapter, tokens=tokens, action=action, **settings)
+        return adapter, LoraConfig(target_modules=config["target_modules"], **targets)
     except (KeyError, TypeError, AttributeError, ZeroDivisionError, json.JSONDecodeError) as error:
         raise ValueError(f"part of it is missing or damaged ({error}). Copy or download it again") from None

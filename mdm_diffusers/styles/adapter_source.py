@@ -10,6 +10,7 @@ from typing import Any
 from peft import LoraConfig
 from torch import Tensor
 
+from mdm_diffusers.bundled import locate
 from mdm_diffusers.files import PathLike
 from mdm_diffusers.hub.fetch import fetch
 from mdm_diffusers.model.transformer import MDMTransformer
@@ -25,6 +26,7 @@ def resolve_adapter(
 ) -> StyleAdapter:
     """Raises `ValueError` if the adapter is damaged or does not fit, and warns if its base had other weights."""
     if not isinstance(source, Mapping | StyleAdapter):
+        source = locate(source, "adapters", model.config.name) or source
         source = _find(source, Path(subfolder or "", weight_name or WEIGHT_NAME), hub_options)
     subject = f"adapter {source}" if isinstance(source, Path) else "adapter"
     try:

@@ -104,7 +104,7 @@ class StyleLoaderMixin(LoraBaseMixin):
         """
         source = pretrained_model_name_or_path_or_dict
         adapter = resolve_adapter(source, self.transformer, subfolder, weight_name, **hub_options)
-        stem = "_".join(adapter.tokens) or "default"
+        stem = "_".join(adapter.names) or "default"
         if hotswap:
             (name,) = self._known(adapter_name or stem)
         elif adapter_name in self._adapters:

@@ -1,10 +1,13 @@
+import shutil
+
 import diffusers
 import numpy as np
 import pytest
 import torch
 from bodies import length_error
 from peft import LoraConfig
-from tiny import random_adapter, sample
+from tiny import TEXT_DIM, random_adapter, sample
+from transformers import BertConfig, BertModel
 
 from mdm_diffusers import Motion, StylizedMotionPipeline
 from mdm_diffusers.motion.features import FEATURE_PARTS, UPPER_BODY
@@ -95,6 +98,16 @@ def test_a_scheduler_that_predicts_noise_is_refused(pipe):
 def test_a_saved_pipeline_gives_the_same_motion_and_only_names_its_text_encoder(pipe, tiny_model):
     assert torch.equal(sample(StylizedMotionPipeline.from_pretrained(tiny_model)), sample(pipe))
     assert not (tiny_model / "text_encoder").exists()
+
+
+def test_any_bert_like_text_encoder_serves(pipe, text_encoder, tmp_path):
+    folder = shutil.copytree(text_encoder, tmp_path / "bert")
+    sizes = {"hidden_size": TEXT_DIM, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 8}
+    (encoder := BertModel(BertConfig(vocab_size=100, **sizes)).eval()).save_pretrained(folder)
+    pipe.register_to_config(text_encoder_id=str(folder))
+    states = pipe.encode_prompt(["a person walks"])[0]
+    ids = pipe.tokenizer("a person walks", return_tensors="pt").input_ids
+    torch.testing.assert_close(states, encoder(ids).last_hidden_state[0])
 
 
 @pytest.mark.parametrize("device", ["cuda", "mps"])

@@ -3,6 +3,7 @@
 import copy
 import json
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -14,7 +15,7 @@ from tiny import random_adapter, sample, tiny_pipeline
 
 from mdm_diffusers import StylizedMotionPipeline
 from mdm_diffusers.hub.cards import write_style_card
-from mdm_diffusers.styles.adapter_file import WEIGHT_NAME
+from mdm_diffusers.styles.adapter_file import WEIGHT_NAME, TaughtAction, read_adapter
 
 REGRESSION = Path(__file__).parents[1] / "regression"
 LAYER = "transformer.layers.1.cross_attn.to_v"
@@ -56,7 +57,7 @@ DAMAGE = {
     "not finite": lambda file: rewrite(file, add={"style_tokens.old": torch.full([16], torch.nan)}),
     "another text encoder": lambda file: rewrite(file, add={"style_tokens.old": torch.ones(768)}),
     "scale is unknown": lambda file: rewrite(file, lora_adapter_metadata=None),
-    "format 2. Upgrade": lambda file: rewrite(file, mdm_diffusers='{"format_version": 2}'),
+    "format 3. Upgrade": lambda file: rewrite(file, mdm_diffusers='{"format_version": 3}'),
     "missing or damaged": lambda file: rewrite(file, mdm_diffusers="{"),
 }
 
@@ -125,6 +126,38 @@ def test_a_stored_adapter_of_format_1_gives_its_stored_output(guidance):
     pipe.load_lora_weights(REGRESSION / "format_1")
     output = sample(pipe, num_frames=6, style_guidance="paper" if guidance == "paper" else [1.3, 0.4])
     torch.testing.assert_close(output, load_file(REGRESSION / "expected.safetensors")[guidance], atol=1e-4, rtol=0)
+
+
+def test_format_2_keeps_its_settings_and_halves_the_file(pipe, file):
+    plain, whole = random_adapter(pipe.transformer, rank=16), file.with_name("whole.safetensors")
+    plain.save(whole)
+    assert json.loads(header_of(whole)["mdm_diffusers"])["format_version"] == 1
+    settings = {"name": "slash", "sampling": "paper", "tempos": {"slash": 0.5}, "action": TaughtAction("a slash", 1.5)}
+    (adapter := replace(plain, **settings).rounded_to_float16()).save(file)
+    assert read_adapter(file)[0].same_as(adapter) and not adapter.same_as(plain.rounded_to_float16())
+    assert file.stat().st_size < 0.6 * whole.stat().st_size
+    pipe.load_lora_weights(file)
+    assert pipe.get_active_adapters() == ["slash"]
+
+
+def test_an_adapter_is_sampled_as_it_says_unless_the_call_says_otherwise(pipe):
+    pipe.register_to_config(style_start=0.5)
+    pipe.load_lora_weights(adapter := random_adapter(pipe.transformer, "old"))
+    guided, paper = sample(pipe), sample(pipe, style_guidance="paper")
+    pipe.load_lora_weights(replace(adapter, sampling="paper"))
+    assert torch.equal(sample(pipe), paper)
+    assert torch.equal(sample(pipe, style_guidance=pipe.config.style_guidance), guided)
+
+
+def test_an_action_is_part_of_the_base_that_a_style_is_added_to(pipe):
+    action, taught = random_adapter(pipe.transformer, seed=1), copy.deepcopy(pipe)
+    for layer, (a, b) in action.factors.items():
+        taught.transformer.get_submodule(layer).weight.data += b @ a
+    taught.load_lora_weights(old := random_adapter(pipe.transformer, "old"))
+    pipe.load_lora_weights(old)
+    pipe.load_lora_weights(replace(action, name="slash", action=TaughtAction("a slash", 1.5)))
+    pipe.set_adapters(["slash", "old"])
+    torch.testing.assert_close(sample(pipe), sample(taught), atol=1e-4, rtol=0)
 
 
 def test_a_saved_pipeline_is_plain_and_quiet(tiny_model, file, tmp_path, capfd):
