@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 
-from mdm_diffusers.files import PathLike
+from mdm_diffusers.files import PathLike, as_path
 
 MAX_TABLE_BYTES = 2**28
 MAX_RECORDS_BYTES = 2**24
@@ -53,7 +53,7 @@ def read_records(
         required: So many of the first columns must be filled.
         aliases: Other names for columns.
     """
-    path, names = Path(path), list(columns)
+    path, names = as_path(path), list(columns)
     if not path.is_file():
         raise FileNotFoundError(f"There is no file {path}.")
     if path.stat().st_size > MAX_RECORDS_BYTES:

@@ -17,7 +17,7 @@ def clips(manifest: Path, /, target: Options[Target], model: Options[Model]) -> 
     takes = takes_of(read_manifest(manifest))
     check_clip_set(target.output)
     model.check()
-    target.check()
+    target.check([take.name for take in takes])
 
     from mdm_diffusers.formats.export import export_clips
     from mdm_diffusers.pipeline.clip_set import generate_clips

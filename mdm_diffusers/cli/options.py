@@ -2,6 +2,7 @@
 
 import secrets
 import sys
+from collections.abc import Collection
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -33,6 +34,7 @@ class Target:
         in_place: Remove the travel over the floor, and print its speed.
         root_motion: Put the travel and the turn on a root bone on the floor.
         overwrite_character: Allow the output to be the character's own file.
+        overwrite: Replace a file from another program, or one with a character or clips that the new one lacks.
     """
 
     output: Annotated[Path, tyro.conf.arg(aliases=["-o"])]
@@ -41,10 +43,12 @@ class Target:
     in_place: bool = False
     root_motion: bool = False
     overwrite_character: bool = False
+    overwrite: bool = False
 
-    def check(self) -> None:
-        """Raise what writing would. Torch is imported only to recognise a character, so call it after other checks."""
-        check_output(self.output, self.fps, self.character, self.root_motion, self.overwrite_character)
+    def check(self, clips: Collection[str] | None = None) -> None:
+        """Raise what writing `clips` would. Recognising a character imports torch, so call it after other checks."""
+        options = (self.fps, self.character, self.root_motion, self.overwrite_character)
+        check_output(self.output, *options, overwrite=self.overwrite, clips=clips)
         if self.performer and self.root_motion:
             self.performer.figure.root()
 
@@ -59,7 +63,7 @@ class Target:
     def arguments(self) -> dict[str, Any]:
         """For `export_motion` and `export_clips`."""
         same = {name: getattr(self, name) for name in ("fps", "in_place", "root_motion", "overwrite_character")}
-        return {"path": self.output, "character": self.performer, **same}
+        return {"path": self.output, "character": self.performer, "overwrite": self.overwrite, **same}
 
     def speed_note(self, speed: float | None) -> list[str]:
         unit = "units" if self.performer and not self.performer.armature else "m"
@@ -75,6 +79,9 @@ class Destination(Target):
     """
 
     name: str | None = None
+
+    def check(self, clips: Collection[str] | None = None) -> None:
+        super().check(clips or [self.name or self.output.stem])
 
     def write(self, motion: "Motion", *notes: str) -> None:
         """Export the motion, and say so on stderr with the `notes`."""

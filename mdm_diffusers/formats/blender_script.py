@@ -1,4 +1,4 @@
-"""Run by Blender, in a process of its own: `-- IN.fbx OUT.glb` or `-- IN.glb OUT.fbx FPS TAKES`."""
+"""Run by Blender, in a process of its own: `-- IN.fbx OUT.glb` or `-- IN.glb OUT.fbx FPS TAKES STAMP`."""
 
 import json
 import sys
@@ -18,7 +18,7 @@ def fbx_to_glb(source: str, target: str) -> None:
     bpy.ops.export_scene.gltf(filepath=target, export_format="GLB")
 
 
-def glb_to_fbx(source: str, target: str, fps: str, takes: str) -> None:
+def glb_to_fbx(source: str, target: str, fps: str, takes: str, stamp: str) -> None:
     import bpy
 
     scene, lengths = bpy.context.scene, json.loads(takes)
@@ -35,10 +35,12 @@ def glb_to_fbx(source: str, target: str, fps: str, takes: str) -> None:
     scene.frame_set(rest)  # FBX keeps the current pose as the model's own, from which engines build their avatars
     # The file's unit is chosen so that the armature needs no scale: centimetres for Mixamo's, otherwise metres.
     armatures = [item for item in scene.objects if item.type == "ARMATURE"]
+    armatures[0]["generator"] = stamp
     in_centimetres = any(abs(item.matrix_world.median_scale - 0.01) < 1e-4 for item in armatures)
     bpy.ops.export_scene.fbx(
         filepath=target,
         apply_scale_options="FBX_SCALE_NONE" if in_centimetres else "FBX_SCALE_ALL",
+        use_custom_props=True,
         add_leaf_bones=False,
         bake_anim_use_all_actions=False,
         bake_anim_use_nla_strips=len(lengths) > 1,

@@ -5,7 +5,7 @@ import warnings
 from dataclasses import dataclass
 from pathlib import Path
 
-from mdm_diffusers.files import PathLike
+from mdm_diffusers.files import PathLike, as_path
 from mdm_diffusers.formats.gltf_reader import Armature, read_armature
 from mdm_diffusers.formats.load import DOCUMENT_READERS, skeleton_take, study
 from mdm_diffusers.formats.targets import check_character
@@ -39,7 +39,7 @@ def load_character(path: PathLike) -> Character:
     if isinstance(path, Character):
         return path
     check_character(path)
-    path = Path(path)
+    path = as_path(path)
     mapping, armature = find_mapping(path), None
     try:
         if reader := DOCUMENT_READERS.get(path.suffix.lower()):

@@ -10,18 +10,20 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from mdm_diffusers.files import PathLike, atomic_path
+from mdm_diffusers.files import PathLike, as_path, atomic_path
+from mdm_diffusers.formats import provenance
 from mdm_diffusers.formats.bvh_writer import write_bvh
 from mdm_diffusers.formats.character import Character, load_character
 from mdm_diffusers.formats.fbx import write_fbx
 from mdm_diffusers.formats.gltf import free_clip_name, mannequin_armature, with_clip
-from mdm_diffusers.formats.gltf_reader import Armature, clip_names
-from mdm_diffusers.formats.targets import RIGGED, check_clip_set, check_output
+from mdm_diffusers.formats.gltf_reader import Armature, clip_names, moving_clips
+from mdm_diffusers.formats.targets import RIGGED, check_clip_set, check_output, is_same_file
 from mdm_diffusers.motion.kinematics import at_frame_rate
 from mdm_diffusers.motion.motion import Motion
 from mdm_diffusers.preview.webpage import write_html
 from mdm_diffusers.retarget.animate import animate
 from mdm_diffusers.retarget.travel import without_travel
+from mdm_diffusers.rigs.canonical import RIG
 from mdm_diffusers.rigs.rig import Animation
 from mdm_diffusers.rigs.world import without_rest_rotations
 
@@ -55,6 +57,7 @@ def export_motion(
     name: str | None = None,
     root_motion: bool = False,
     overwrite_character: bool = False,
+    overwrite: bool = False,
 ) -> ExportedPath:
     """Write a motion as `.glb`, `.fbx`, `.bvh`, `.html`, `.mp4`, `.gif` or `.npy`, and return the path.
 
@@ -70,6 +73,8 @@ def export_motion(
         name: The clip's name in a `.glb` or `.fbx`; by default the file's. One that is taken gets a number.
         root_motion: Put the travel and the turn on a root bone on the floor, rather than on the hips.
         overwrite_character: Allow `path` to be the character's own file.
+        overwrite: Replace a rigged file even if another program wrote it, or if it holds a character or clips that
+            the new one lacks.
 
     Raises:
         FileNotFoundError: The character is missing.
@@ -78,7 +83,9 @@ def export_motion(
     """
     if not isinstance(motion, Motion):
         raise ValueError(f"motion must be one Motion, such as pipe(...).motions[0], not a {type(motion).__name__}.")
-    check_output(path, fps, character, root_motion, overwrite_character)
+    path = as_path(path)
+    name = name or path.stem
+    check_output(path, fps, character, root_motion, overwrite_character, overwrite=overwrite, clips=[name])
     result, kind = ExportedPath(path), Path(path).suffix.lower()
     motion, performer = _on_cpu(motion), None if character is None else load_character(character)
     if kind not in RIGGED:
@@ -90,11 +97,14 @@ def export_motion(
     figure = performer.figure if performer else None
     animation, result.speed = animate(motion, fps, figure, in_place, root_motion)
     if kind == ".bvh":
-        _write_bvh(animation if motion.cycle is None else animation.cropped(slice(-1)), path, performer, root_motion)
+        animation = animation if motion.cycle is None else animation.cropped(slice(-1))
+        _write_bvh(animation, path, performer, root_motion, overwrite)
     else:
         armature = (performer and performer.armature) or mannequin_armature(animation.rig)
-        result.clip = free_clip_name(armature.document, name or result.stem)
-        _write_clips({result.clip: (animation, _extras(motion, result.speed))}, armature, path, performer)
+        result.clip = free_clip_name(armature.document, name)
+        _write_clips(
+            {result.clip: (animation, _extras(motion, result.speed))}, armature, path, performer, [name], overwrite
+        )
     return result
 
 
@@ -107,6 +117,7 @@ def export_clips(
     *,
     root_motion: bool = False,
     overwrite_character: bool = False,
+    overwrite: bool = False,
 ) -> ExportedPath:
     """Write one `.glb` or `.fbx` with a clip for each named motion. The arguments are as in `export_motion`.
 
@@ -117,7 +128,8 @@ def export_clips(
     if not (is_named and motions and all(isinstance(motion, Motion) for motion in motions.values())):
         raise ValueError('motions must give names to one or more Motions, as in {"walk": motion}.')
     check_clip_set(path)
-    check_output(path, fps, character, root_motion, overwrite_character)
+    path = as_path(path)
+    check_output(path, fps, character, root_motion, overwrite_character, overwrite=overwrite, clips=motions)
     result, performer = ExportedPath(path), None if character is None else load_character(character)
     fps, clips, speeds = fps or next(iter(motions.values())).fps, {}, {}
     figure = performer.figure if performer else None
@@ -127,7 +139,7 @@ def export_clips(
     armature = (performer and performer.armature) or mannequin_armature(animation.rig)
     if taken := [name for name in clip_names(armature.document) if name in motions]:
         warnings.warn(f"In {path}, new clips replace the character's own {', '.join(taken)}.", stacklevel=2)
-    _write_clips(clips, armature, path, performer)
+    _write_clips(clips, armature, path, performer, list(clips), overwrite)
     result.speeds = speeds
     return result
 
@@ -140,7 +152,9 @@ def _extras(motion: Motion, speed: float | None) -> dict[str, float]:
     return ({} if speed is None else {"speed": speed}) | ({} if motion.cycle is None else {"loop": True})
 
 
-def _write_bvh(animation: Animation, path: PathLike, character: Character | None, root_motion: bool) -> None:
+def _write_bvh(
+    animation: Animation, path: Path, character: Character | None, root_motion: bool, overwrite: bool
+) -> None:
     if character and character.armature:
         figure = character.figure
         top = reduce(animation.rig.fork, figure.loose, figure.root() if root_motion else figure.hips)
@@ -148,15 +162,23 @@ def _write_bvh(animation: Animation, path: PathLike, character: Character | None
     own_skeleton = character is not None and character.armature is None
     with atomic_path(path) as draft:
         write_bvh(animation, draft, scale=1 if own_skeleton else 100, own_skeleton=own_skeleton)
+        if not overwrite:
+            provenance.check_skeleton_kept(path, draft, RIG.names)
 
 
 def _write_clips(
     clips: dict[str, tuple[Animation, dict[str, float]]],
     armature: Armature,
-    path: PathLike,
+    path: Path,
     performer: Character | None,
+    asked_names: list[str],
+    overwrite: bool,
 ) -> None:
-    """Write animations, each with its glTF extras, by name."""
+    """Write animations, each with its glTF extras, by name. `asked_names` are from before any was given a number."""
+    is_own_file = is_same_file(path, performer)  # then it stays the user's, and gets no stamp
+    stamp = "" if is_own_file else provenance.stamp(performer and performer.path, asked_names)
+    if is_own_file and path.suffix.lower() == ".fbx" and not overwrite:
+        provenance.check_clips_kept(path, moving_clips(armature), clips)
     with atomic_path(path) as draft:
         try:
             if draft.suffix.lower() == ".fbx":
@@ -164,11 +186,14 @@ def _write_clips(
                 rotations = torch.cat([part.rotations for part in parts])
                 reel = replace(parts[0], rotations=rotations, translations=torch.cat([p.translations for p in parts]))
                 takes = {name: animation.num_frames for name, (animation, _) in clips.items()}
-                write_fbx(with_clip(armature, reel, "takes", {}), draft, reel.fps, takes)
-                return
-            for name, (animation, extras) in clips.items():
-                armature = replace(armature, document=with_clip(armature, animation, name, extras))
-            armature.document.write(draft)
+                write_fbx(with_clip(armature, reel, "takes", {}), draft, reel.fps, takes, stamp)
+            else:
+                for name, (animation, extras) in clips.items():
+                    armature = replace(armature, document=with_clip(armature, animation, name, extras))
+                armature.document.add_bytes(stamp.encode())
+                armature.document.write(draft)
+            if stamp:
+                provenance.seal(draft)
         except ValueError as error:
             raise ValueError(f"Cannot write {performer or 'the mannequin'} to {draft.name}: {error}.") from None
 

@@ -48,15 +48,15 @@ def read_fbx(path: Path) -> Gltf:
         return Gltf.read(Path(scratch, "scene.glb"))
 
 
-def write_fbx(document: Gltf, path: Path, fps: float, takes: dict[str, int]) -> None:
+def write_fbx(document: Gltf, path: Path, fps: float, takes: dict[str, int], stamp: str) -> None:
     """Write a document's scene, and its last clip at `fps`, cut into `takes` of so many frames each.
 
-    One more frame follows them, which is the default pose.
+    One more frame follows them, which is the default pose. `stamp` is stored as a property of the skeleton.
     """
     clip = document.json["animations"][-1]
     with tempfile.TemporaryDirectory() as scratch:
         Gltf(document.json | {"animations": [clip]}, document.binary, document.folder).write(Path(scratch, "scene.glb"))
-        _convert(Path(scratch, "scene.glb"), path, str(fps), json.dumps(takes))
+        _convert(Path(scratch, "scene.glb"), path, str(fps), json.dumps(takes), stamp)
 
 
 def _convert(source: Path, target: Path, *options: str) -> None:

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from mdm_diffusers.formats.gltf_file import INDICES, VERTICES, Gltf
+from mdm_diffusers.formats.gltf_file import GENERATOR, INDICES, VERTICES, Gltf
 from mdm_diffusers.formats.gltf_reader import Armature, clip_names
 from mdm_diffusers.motion.signals import continuous_quaternions
 from mdm_diffusers.preview import mannequin
@@ -56,7 +56,7 @@ def with_clip(armature: Armature, animation: Animation, name: str, extras: dict[
 def mannequin_armature(rig: Rig) -> Armature:
     """The skinned mannequin on `canonical.RIG`, or on that rig under a root."""
     count = len(rig.names)
-    document = Gltf({"asset": {"version": "2.0", "generator": "mdm-diffusers"}, "scene": 0})
+    document = Gltf({"asset": {"version": "2.0", "generator": GENERATOR}, "scene": 0})
     for joint, name in enumerate(rig.names):
         children = rig.children[joint].copy()
         node = {"name": name or f"{rig.names[rig.parents[joint]]}_End", "translation": rig.offsets[joint].tolist()}

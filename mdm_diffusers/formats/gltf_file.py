@@ -6,7 +6,6 @@ seconds over the thousands of accessors in a character with many clips.
 
 import base64
 import json
-import mimetypes
 import struct
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -17,9 +16,12 @@ from urllib.parse import unquote
 
 import numpy as np
 
+GENERATOR = "mdm-diffusers"
 MAX_BYTES, MAX_JSON_BYTES = 2**30, 2**26
 VERTICES, INDICES = 34962, 34963
 _COMPONENTS = {5120: "<i1", 5121: "<u1", 5122: "<i2", 5123: "<u2", 5125: "<u4", 5126: "<f4"}
+# Not from `mimetypes`, whose answers depend on the system.
+_IMAGE_TYPES = {".png": "png", ".jpg": "jpeg", ".jpeg": "jpeg", ".webp": "webp", ".ktx2": "ktx2", ".avif": "avif"}
 _SHAPES = {"SCALAR": (), "VEC3": (3,), "VEC4": (4,), "MAT4": (4, 4)}
 
 
@@ -77,7 +79,8 @@ class Gltf:
         with expecting_gltf():
             for item in self.json.get("buffers", []) + self.json.get("images", []):
                 if not item.get("uri", "data:").startswith("data:"):
-                    kind = mimetypes.guess_type(item["uri"])[0] or "application/octet-stream"
+                    image = _IMAGE_TYPES.get(Path(item["uri"]).suffix.lower())
+                    kind = f"image/{image}" if image else item.get("mimeType", "application/octet-stream")
                     item["uri"] = f"data:{kind};base64,{base64.b64encode(self._follow(item['uri'])).decode()}"
         text = json.dumps(self.json, separators=(",", ":"), check_circular=False).encode()
         text, binary = text + b" " * (-len(text) % 4), self.binary + bytes(-len(self.binary) % 4)
@@ -89,13 +92,16 @@ class Gltf:
         self.json.setdefault(kind, []).append(item)
         return len(self.json[kind]) - 1
 
+    def add_bytes(self, data: bytes) -> int:
+        """Append to the binary data, and return the offset."""
+        self.binary += bytes(-len(self.binary) % 4) + data
+        self.json.setdefault("buffers", [{}])[0]["byteLength"] = len(self.binary)
+        return len(self.binary) - len(data)
+
     def add_array(self, array: np.ndarray, target: int | None = None) -> int:
         """Append an array to the binary data, and return its accessor's index."""
         array = array.astype("<f4") if array.dtype.kind == "f" else array
-        self.binary += bytes(-len(self.binary) % 4)
-        view = {"buffer": 0, "byteOffset": len(self.binary), "byteLength": array.nbytes}
-        self.binary += array.tobytes()
-        self.json.setdefault("buffers", [{}])[0]["byteLength"] = len(self.binary)
+        view = {"buffer": 0, "byteOffset": self.add_bytes(array.tobytes()), "byteLength": array.nbytes}
         return self.add(
             "accessors",
             bufferView=self.add("bufferViews", **view, **({"target": target} if target else {})),

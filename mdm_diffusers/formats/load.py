@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from mdm_diffusers.files import PathLike
+from mdm_diffusers.files import PathLike, as_path
 from mdm_diffusers.formats.bvh_reader import BvhTake
 from mdm_diffusers.formats.fbx import read_fbx
 from mdm_diffusers.formats.gltf_file import Gltf
@@ -48,7 +48,7 @@ def load_motion(path: PathLike, *, clip: str | None = None, mapping: PathLike | 
         FileNotFoundError: There is no such file.
         ValueError: The file cannot be read; the message names it, the cause and the cure.
     """
-    path = Path(path)
+    path = as_path(path)
     with opening(path, clip, mapping) as overrides:
         if path.suffix.lower() == ".npy":
             motion = _load_npy(path)

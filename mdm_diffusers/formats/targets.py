@@ -1,10 +1,10 @@
 """What a motion can be exported to. This module imports nothing heavy, so a command can fail early."""
 
 import os
-import tempfile
+from collections.abc import Collection
 from pathlib import Path
 
-from mdm_diffusers.files import PathLike
+from mdm_diffusers.files import PathLike, as_path, check_writable
 
 EXTENSIONS = (".bvh", ".glb", ".html", ".mp4", ".gif", ".npy")  # these need no other program
 RIGGED = (".glb", ".fbx", ".bvh")
@@ -18,9 +18,15 @@ def check_output(
     character: PathLike | None = None,
     root_motion: bool = False,
     overwrite_character: bool = False,
+    *,
+    overwrite: bool = False,
+    clips: Collection[str] | None = None,
 ) -> None:
-    """Raise `ValueError` or `FileNotFoundError` if `export_motion` would refuse these. Leaves nothing on the disk."""
-    path = Path(path)
+    """Raise `ValueError` or `FileNotFoundError` if `export_motion` would refuse these. Leaves nothing on the disk.
+
+    `clips` are the names of the clips to write, if they are known.
+    """
+    path = as_path(path)
     kind = path.suffix.lower()
     if fps is not None and not FPS_RANGE[0] <= fps <= FPS_RANGE[1]:
         raise ValueError(f"fps must be between {FPS_RANGE[0]} and {FPS_RANGE[1]}, not {fps}.")
@@ -29,23 +35,31 @@ def check_output(
             raise ValueError(f"{path} is a folder. Name a file in it, such as {path / 'motion.glb'}.")
         if kind not in EXTENSIONS + RIGGED:
             raise ValueError(f"Cannot write {path}: its extension is unknown. Use {', '.join(EXTENSIONS)} or .fbx.")
-        folder = next((parent for parent in path.absolute().parents if parent.exists()), path.parent)
-        with tempfile.TemporaryDirectory(dir=folder) as scratch:
-            Path(scratch, path.name).touch()
+        check_writable(path)
     except OSError as error:
         raise ValueError(f"Cannot write {path}: {error.strerror}. Choose another folder or name.") from None
     if root_motion and kind not in RIGGED:
         raise ValueError(f"A {kind} file has no root bone. Write {', '.join(RIGGED)}, or omit root motion.")
     if character is not None:
         check_character(character)
-        if kind not in (kinds := CHARACTERS[Path(character).suffix.lower()]):
+        character = as_path(character)
+        if kind not in (kinds := CHARACTERS[character.suffix.lower()]):
             raise ValueError(f"A {kind} file cannot hold {character}. Write {', '.join(kinds)}, or omit the character.")
-        if path.exists() and path.samefile(character) and not overwrite_character:
+    if is_same_file(path, character):
+        if not (overwrite_character or overwrite):
             raise ValueError(
                 f"{path} is the character itself. Choose another name, "
                 "or pass overwrite_character=True (--overwrite-character)."
             )
+    elif kind in RIGGED and path.exists() and not overwrite:
+        from mdm_diffusers.formats.provenance import check_replaceable
+
+        check_replaceable(path, character, clips)
     check_converter(path)
+
+
+def is_same_file(path: Path, other: PathLike | None) -> bool:
+    return other is not None and path.exists() and path.samefile(other)
 
 
 def check_clip_set(path: PathLike) -> None:
@@ -58,7 +72,7 @@ def check_character(path: PathLike) -> None:
     """Raise `FileNotFoundError` or `ValueError` unless there is a file of a kind that can be a character."""
     if not isinstance(path, str | os.PathLike):
         raise ValueError(f"character must be the path of a rigged file, not {path!r}.")
-    if not Path(path).is_file():
+    if not as_path(path).is_file():
         raise FileNotFoundError(f"There is no character file {path}.")
     if Path(path).suffix.lower() not in CHARACTERS:
         raise ValueError(f"Cannot use {path} as a character. Use one of {', '.join(CHARACTERS)}.")

@@ -9,7 +9,7 @@ import imageio_ffmpeg
 import numpy as np
 from PIL import Image
 
-from mdm_diffusers.files import PathLike, atomic_path
+from mdm_diffusers.files import PathLike, as_path, atomic_path
 from mdm_diffusers.formats.render import side_by_side
 from mdm_diffusers.formats.targets import check_output
 from mdm_diffusers.motion.motion import Motion
@@ -28,7 +28,7 @@ def write_video(
         fps: By default, that of the first motion.
         size: The width and height of each motion's picture, in even numbers of pixels.
     """
-    path = Path(path)
+    path = as_path(path)
     check_output(path, fps)
     if not motions or path.suffix.lower() not in (".mp4", ".gif"):
         raise ValueError("A video needs at least one motion, and a name that ends in .mp4 or .gif.")

@@ -7,7 +7,7 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
-from mdm_diffusers.files import PathLike
+from mdm_diffusers.files import PathLike, as_path
 
 FPS_RANGE = (4, 2000)
 AXES = ("+x", "+y", "+z", "-x", "-y", "-z")
@@ -80,10 +80,10 @@ class RigMapping:
 
 def read_mapping(path: PathLike) -> RigMapping:
     """Read a mapping file. Raises `ValueError`, naming it, if it is wrong."""
-    if not Path(path).is_file():
+    if not (path := as_path(path)).is_file():
         raise FileNotFoundError(f"There is no mapping file {path}.")
     try:
-        table = tomllib.loads(Path(path).read_text(encoding="utf-8-sig"))
+        table = tomllib.loads(path.read_text(encoding="utf-8-sig"))
         if unknown := table.keys() - _SETTINGS:
             raise ValueError(f"there is no setting {min(unknown)!r}. Use {', '.join(_SETTINGS)}")
         return RigMapping(**table)

@@ -244,7 +244,7 @@ def test_a_failed_export_leaves_the_old_file(tmp_path, monkeypatch):
     path.write_text("old")
     monkeypatch.setattr(np, "savetxt", fill_the_disk)
     with pytest.raises(OSError, match="full"):
-        export_motion(Motion(WALK), path)
+        export_motion(Motion(WALK), path, overwrite=True)
     assert [file.read_text() for file in tmp_path.iterdir()] == ["old"]
 
 
