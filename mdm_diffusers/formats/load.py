@@ -55,7 +55,8 @@ def load_motion(path: PathLike, *, clip: str | None = None, mapping: PathLike | 
         else:
             performance = study(read_take(path, overrides), overrides)
             motion = to_motion(performance.take, performance.found, performance.first)
-        return Motion(to_canonical_skeleton(motion.resampled(FPS).joints))
+        motion = motion.resampled(FPS)
+        return replace(motion, joints=to_canonical_skeleton(motion.joints))
 
 
 @contextmanager

@@ -28,6 +28,8 @@ HAND_LENGTH, TOE_LENGTH = 0.16, 0.06
 
 _TRUNK_CHILDREN = torch.tensor([[sk.L_HIP, sk.R_HIP, sk.SPINE1], [sk.L_COLLAR, sk.R_COLLAR, sk.NECK]])
 _AIMED = ([sk.SPINE2, *LIMB_ROOTS[2:]], [sk.SPINE3, *LIMB_HINGES], LIMB_ENDS)
+_ONLY_CHILDREN = [joint for joint in range(1, sk.NUM_JOINTS) if joint not in _TRUNK_CHILDREN]
+_SWINGING = [sk.PARENTS[joint] for joint in _ONLY_CHILDREN]
 _REST = normalize(sk.T_POSE_BONES, dim=-1)
 _UP = torch.tensor([0.0, 1.0, 0.0])
 # Knees bend backwards and elbows forwards, about axes that are square to the upper bone.
@@ -169,6 +171,19 @@ def at_frame_rate(motion: Motion, fps: float) -> Motion:
     targets = posed(joints[:, sk.PELVIS], directions)[:, LIMB_ENDS]
     targets[:, :2] = toes - directions[:, TOES] * sk.BONE_LENGTHS[TOES, None]
     return Motion(reach(joints[:, sk.PELVIS], directions, targets, hinge_axes(directions, trunk, fps)), fps)
+
+
+def aligned_rotations(joints: Tensor, rotations: Tensor) -> Tensor:
+    """World `rotations` (frames, 22, 3, 3), changed as little as makes them agree with `joints` (frames, 22, 3).
+
+    Each bone swings the shortest way onto its direction and keeps its twist. The pelvis and the chest are fitted to
+    the three joints that each carries. The head, hands and toes carry no joint, so they point where they did.
+    """
+    trunk, directions = fit_skeleton(joints)
+    aligned = rotations.clone()
+    aligned[:, [sk.PELVIS, sk.SPINE3]] = trunk
+    aligned[:, _SWINGING] = _swung(rotations[:, _SWINGING], _ONLY_CHILDREN, directions)
+    return aligned
 
 
 def world_rotations(joints: Tensor, fps: float = FPS) -> Tensor:

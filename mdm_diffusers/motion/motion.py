@@ -1,16 +1,23 @@
-"""`Motion`: joint positions over time."""
+"""`Motion`: the positions and rotations of the joints over time."""
 
 import math
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
+import roma
 import torch
 from scipy.interpolate import CubicSpline
 from torch import Tensor
+from torch.nn.functional import normalize
 
+from mdm_diffusers.motion.rotations import yaw
+from mdm_diffusers.motion.signals import continuous_quaternions
 from mdm_diffusers.motion.skeleton import MIRRORED, NUM_JOINTS
 
 FPS = 20
 _MARGIN_SECONDS = 4  # after this long, no filter shows where a motion ends
+_ROTATION_SHAPES = {"rotations": (NUM_JOINTS,)}
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,11 +28,15 @@ class Motion:
         joints: (frames, 22, 3) positions in metres, Y up, floor at 0, in HumanML3D's joint order.
         fps: Frames per second.
         cycle: Set if the motion is a loop: after the last frame comes the first again, this far on in x and z.
+        rotations: (frames, 22, 3, 3), each joint's rotation in the world from `skeleton.T_POSE`. They agree with
+            `joints`, and add what positions cannot show: the head, the hands, the toes and the twist of each bone.
+            A motion without them has them guessed on export.
     """
 
     joints: Tensor
     fps: float = FPS
     cycle: tuple[float, float] | None = None
+    rotations: Tensor | None = None
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "joints", torch.as_tensor(self.joints))
@@ -43,6 +54,30 @@ class Motion:
             if not math.isfinite(x + z):
                 raise ValueError(f"cycle must be a loop's travel in metres, as (x, z); not {self.cycle!r}.")
             object.__setattr__(self, "cycle", (x, z))
+        for name, shape in _ROTATION_SHAPES.items():
+            if (value := getattr(self, name)) is not None:
+                value, shape = torch.as_tensor(value).to(self.joints), (len(self.joints), *shape, 3, 3)
+                if value.shape != shape or not value.isfinite().all():
+                    raise ValueError(f"{name} must be finite and have the shape {shape}; it has {tuple(value.shape)}.")
+                object.__setattr__(self, name, value)
+
+    def _with(self, joints: Tensor, change: Callable[[Tensor], Tensor], **fields: Any) -> "Motion":
+        """A copy with these joints and `fields`, and with `change` made to the rotations and fingers that it has."""
+        values = {name: getattr(self, name) for name in _ROTATION_SHAPES}
+        changed = {name: change(value) for name, value in values.items() if value is not None}
+        return replace(self, joints=joints, **changed, **fields)
+
+    def cropped(self, start: int | None = None, stop: int | None = None) -> "Motion":
+        """The frames from `start` up to `stop`, counted as in a slice. The result is not a loop."""
+        return self._with(self.joints[start:stop], lambda values: values[start:stop], cycle=None)
+
+    def moved(self, heading: float = 0, shift: Tensor | Sequence[float] = (0, 0, 0)) -> "Motion":
+        """The motion rotated to its left about the origin by `heading` radians, then shifted by (x, y, z) metres."""
+        rotation = yaw(self.joints.new_tensor(float(heading)))
+        joints = self.joints @ rotation.T + torch.as_tensor(shift).to(self.joints)
+        cycle = self.cycle and (rotation[::2, ::2] @ rotation.new_tensor(self.cycle)).tolist()
+        rotations = None if self.rotations is None else rotation @ self.rotations
+        return replace(self, joints=joints, cycle=cycle, rotations=rotations)
 
     def repeated(self, count: int, first: int = 0) -> "Motion":
         """A loop of `count` cycles of this one, from the cycle number `first` on."""
@@ -50,7 +85,8 @@ class Motion:
             raise ValueError("Only a loop can be repeated, once or more. Generate it with loop=True.")
         x, z = self.cycle
         shifts = torch.arange(first, first + count).to(self.joints)[:, None] * self.joints.new_tensor([x, 0, z])
-        return Motion((self.joints + shifts[:, None, None]).flatten(0, 1), self.fps, (count * x, count * z))
+        joints = (self.joints + shifts[:, None, None]).flatten(0, 1)
+        return self._with(joints, lambda values: torch.cat([values] * count), cycle=(count * x, count * z))
 
     def unrolled(self, fps: float) -> tuple["Motion", slice]:
         """A motion with ends that filters may see, and the frames of it, once it is at `fps`, that stand for this one.
@@ -61,11 +97,11 @@ class Motion:
             return self, slice(0, None)
         frames = max(1, round(len(self.joints) * fps / self.fps))
         laps = math.ceil(_MARGIN_SECONDS * fps / frames)
-        joints = self.repeated(2 * laps + 1, -laps).joints
-        return Motion(joints, fps * (len(self.joints) / frames)), slice(laps * frames, (laps + 1) * frames)
+        whole = replace(self.repeated(2 * laps + 1, -laps), fps=fps * (len(self.joints) / frames), cycle=None)
+        return whole, slice(laps * frames, (laps + 1) * frames)
 
     def resampled(self, fps: float) -> "Motion":
-        """The same motion at another frame rate, by a cubic spline through each joint.
+        """The same motion at another frame rate, by cubic splines through its positions and rotations.
 
         A loop gets a whole number of frames, so its length may change by half of one.
         """
@@ -74,14 +110,22 @@ class Motion:
         whole, frames = self.unrolled(fps)
         source = torch.arange(len(whole.joints), dtype=torch.float64) / whole.fps
         # The slack keeps the last frame when a file's frame time was rounded.
-        target = torch.arange(int(source[-1] * fps + 0.01) + 1, dtype=torch.float64) / fps
-        spline = CubicSpline(source.numpy(), whole.joints.numpy(force=True))
-        return Motion(torch.from_numpy(spline(target[frames].numpy())).to(self.joints), fps, self.cycle)
+        target = torch.arange(int(source[-1] * fps + 0.01) + 1, dtype=torch.float64)[frames] / fps
+
+        def interpolated(values: Tensor) -> Tensor:
+            return torch.from_numpy(CubicSpline(source.numpy(), values.numpy(force=True))(target.numpy())).to(values)
+
+        def interpolated_rotations(values: Tensor) -> Tensor:
+            return roma.unitquat_to_rotmat(normalize(interpolated(continuous_quaternions(values)), dim=-1))
+
+        return whole._with(interpolated(whole.joints), interpolated_rotations, fps=fps, cycle=self.cycle)
 
     def mirrored(self) -> "Motion":
         """The motion as a mirror shows it: left and right change places."""
+        flip = self.joints.new_tensor([-1, 1, 1])
+        rotations = None if self.rotations is None else self.rotations[:, MIRRORED] * flip.outer(flip)
         cycle = self.cycle and (-self.cycle[0], self.cycle[1])
-        return Motion(self.joints[:, MIRRORED] * self.joints.new_tensor([-1, 1, 1]), self.fps, cycle)
+        return Motion(self.joints[:, MIRRORED] * flip, self.fps, cycle, rotations)
 
 
 def on_floor(joints: Tensor) -> Tensor:

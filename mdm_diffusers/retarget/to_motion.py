@@ -9,7 +9,9 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from mdm_diffusers.motion import skeleton as sk
+from mdm_diffusers.motion.kinematics import LIMBS, TOES, aligned_rotations
 from mdm_diffusers.motion.motion import FPS, Motion, on_floor
+from mdm_diffusers.motion.rotations import rotate
 from mdm_diffusers.rigs.body import Humanoid, bone, leftward, middle, trunk
 from mdm_diffusers.rigs.humanoid import Recognition
 from mdm_diffusers.rigs.rig import Take
@@ -17,9 +19,8 @@ from mdm_diffusers.rigs.t_pose import LIMB_BONES
 
 LEG_LENGTH = float(sk.BONE_LENGTHS[[sk.L_KNEE, sk.L_ANKLE, sk.R_KNEE, sk.R_ANKLE]].sum()) / 2
 _LEGS = ((sk.L_HIP, sk.L_KNEE, sk.L_FOOT), (sk.R_HIP, sk.R_KNEE, sk.R_FOOT))
-_COLLARS = ((sk.L_COLLAR, sk.L_SHOULDER), (sk.R_COLLAR, sk.R_SHOULDER))
 # The middles of the two lower spine bones, as a share of the way from the hips to the shoulders.
-_SPINE_HEIGHTS = {sk.SPINE2: 0.49, sk.SPINE3: 0.67}
+_SPINE_HEIGHTS = {sk.SPINE1: 0.49, sk.SPINE2: 0.67}
 # In metres, once the legs have a person's length. Beyond these, the rig is a cartoon's.
 _WIDEST_HIPS, _LONGEST_TRUNK = 0.22, 0.75
 
@@ -35,15 +36,12 @@ def to_motion(take: Take, found: Recognition, first: int = 0) -> Motion:
     body, axes, t_pose = found.body.within(joints), found.axes, found.t_pose[joints]
     scale = LEG_LENGTH / found.leg_length
     positions = scale * positions @ axes
+    rotations = axes.T @ rotations @ (t_pose.mT @ axes)  # from the T-pose, in canonical axes
+    sources = _sources(positions, body)
 
-    def turned(joint: int, vector: Tensor) -> Tensor:
-        """Where a vector that is fixed to the joint in the T-pose points in each frame."""
-        return rotations[:, joint] @ (t_pose[joint].T @ axes @ vector) @ axes
-
-    bones = torch.zeros(len(positions), sk.NUM_JOINTS, 3)
-    for target, drivers in _drivers(positions, body).items():
-        for joint in drivers:
-            bones[:, target] += turned(joint, sk.T_POSE_BONES[target])
+    world = rotations[:, sources]
+    bones = rotate(world[:, [sk.PELVIS, *sk.PARENTS[1:]]], sk.T_POSE_BONES)
+    bones[:, sk.HEAD] += world[:, sk.HEAD] @ sk.T_POSE_BONES[sk.HEAD]  # the canonical head joint is inside the skull
     for limb, (upper, lower) in zip(body.legs + body.arms, LIMB_BONES, strict=True):
         bones[:, upper] = bone(positions, limb.upper, limb.middle)
         bones[:, lower] = bone(positions, limb.middle, limb.lower)
@@ -61,23 +59,22 @@ def to_motion(take: Take, found: Recognition, first: int = 0) -> Motion:
         # The height of a cartoon's hips says little about a person's, so follow that of its lowest joint or heel.
         lowest = positions[:, sorted(body.joints()), 1].amin(dim=1)
         for leg in body.legs:
-            normal = turned(leg.lower, torch.eye(3)[1])
+            normal = rotations[:, leg.lower, :, 1]
             drop = (bone(positions, leg.lower, leg.tip) * normal).sum(dim=-1)
             lowest = lowest.minimum(positions[:, leg.lower, 1] + drop * normal[:, 1])
         result[..., 1] += (lowest - result[..., 1].amin(dim=1))[:, None]
-    return Motion(on_floor(result), take.fps / step)
+    return Motion(on_floor(result), take.fps / step, rotations=aligned_rotations(result, world))
 
 
-def _drivers(positions: Tensor, body: Humanoid) -> dict[int, tuple[int, ...]]:
-    """The rig joints whose rotation turns each canonical bone outside the limbs."""
-    chest = body.spine[-1]
+def _sources(positions: Tensor, body: Humanoid) -> list[int]:
+    """For each canonical joint, the joint of the rig whose rotation it takes."""
     distances = (positions[:, body.spine] - middle(positions, body.legs)[:, None]).norm(dim=-1).mean(dim=0)
     heights = distances / trunk(positions, body.legs, body.arms).norm(dim=-1).mean()
-    drivers = {sk.SPINE1: (body.pelvis,), sk.NECK: (chest,), sk.HEAD: (body.neck, body.head)}
+    sources = {sk.PELVIS: body.pelvis, sk.SPINE3: body.spine[-1], sk.NECK: body.neck, sk.HEAD: body.head}
     for target, height in _SPINE_HEIGHTS.items():
-        drivers[target] = (body.spine[max(0, int((heights <= height).sum()) - 1)],)
-    for leg, (hip, _, foot) in zip(body.legs, _LEGS, strict=True):
-        drivers |= {hip: (body.pelvis,), foot: (leg.lower,)}
-    for arm, (collar, shoulder) in zip(body.arms, _COLLARS, strict=True):
-        drivers |= {collar: (chest,), shoulder: (arm.base,)}
-    return drivers
+        sources[target] = body.spine[max(0, int((heights <= height).sum()) - 1)]
+    for targets, limb in zip(LIMBS.tolist(), body.legs + body.arms, strict=True):
+        sources.update(zip(targets, (limb.upper, limb.middle, limb.lower), strict=True))
+    sources.update(zip(TOES, (leg.tip for leg in body.legs), strict=True))
+    sources.update(zip((sk.L_COLLAR, sk.R_COLLAR), (arm.base for arm in body.arms), strict=True))
+    return [sources[joint] for joint in range(sk.NUM_JOINTS)]
