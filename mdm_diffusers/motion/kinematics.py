@@ -5,6 +5,7 @@ of each bone open, so it is chosen as a body would: knees and elbows are hinges,
 """
 
 import math
+from dataclasses import replace
 
 import roma
 import torch
@@ -186,6 +187,32 @@ def aligned_rotations(joints: Tensor, rotations: Tensor) -> Tensor:
     return aligned
 
 
+def arm_rolls(upper_arms: Tensor, forearms: Tensor) -> Tensor:
+    """The rolls (2, 3, 3, 3) of each T-pose's upper arm, forearm and hand after which its elbow bends forwards.
+
+    Args:
+        upper_arms: (frames, 2, 3, 3), their rotations from that T-pose. Multiply them on the right by their rolls.
+        forearms: (frames, 2, 3), their directions.
+    """
+    bones, rest_axes = _REST[LIMB_HINGES[2:]], REST_HINGE_AXES[2:]
+    axes = cross(bones[None], rotate(upper_arms.mT, forearms))
+    shown = (axes * axes.square().sum(dim=-1, keepdim=True)).mean(dim=0)  # a straight arm shows nothing
+    angles = _angle_about(bones, rest_axes, shown + 1e-3 * rest_axes)
+    return roma.rotvec_to_rotmat(angles[:, None, None] * _REST[LIMBS[2:, [1, 2, 2]]])
+
+
+def with_standard_arms(motion: Motion) -> Motion:
+    """The motion without the constant roll that its rig gives the arms and hands, for training on many rigs.
+
+    Rigs disagree by up to 40 degrees on how the arms are rolled in the T-pose.
+    """
+    if motion.rotations is None:
+        return motion
+    rotations = motion.rotations.clone()
+    rotations[:, LIMBS[2:]] @= arm_rolls(rotations[:, LIMB_ROOTS[2:]], bone_directions(motion.joints)[:, WRISTS])
+    return replace(motion, rotations=rotations)
+
+
 def world_rotations(joints: Tensor, fps: float = FPS) -> Tensor:
     """Each joint's rotation from the T-pose, (frames, 22, 3, 3), for positions (frames, 22, 3)."""
     trunk, directions = fit_skeleton(joints)
@@ -221,10 +248,15 @@ def _feet(shins: Tensor, directions: Tensor, toe_heights: Tensor) -> tuple[Tenso
     axes = rotate(_swung(shins, TOES, directions), _FOOT_AXES)
     level = ramp(toe_heights, 0.12, 0.03) * ramp(axes[..., 1].abs(), 0.85, 0.55)
     feet = _aligned(TOES, directions, _FOOT_AXES, axes * (1 - level[..., None] * _UP))
+    return feet, bent_toes(feet, toe_heights)
+
+
+def bent_toes(feet: Tensor, toe_heights: Tensor) -> Tensor:
+    """Rotations (frames, 2, 3, 3) of toes that follow these of the `feet`, but bend rather than enter the floor."""
     upright = feet[..., 1, 1]
     pitch = torch.atan2(-rotate(feet, cross(_FOOT_AXES, _UP[None]))[..., 1], upright).clamp(0, math.radians(75))
     bend = pitch * ramp(toe_heights, 1.5 * TOE_LENGTH, 0) * ramp(upright, -0.7, -0.1)
-    return feet, feet @ roma.rotvec_to_rotmat(-bend[..., None] * _FOOT_AXES)
+    return feet @ roma.rotvec_to_rotmat(-bend[..., None] * _FOOT_AXES)
 
 
 def local_rotations(joints: Tensor, fps: float = FPS) -> Tensor:

@@ -4,12 +4,11 @@ Limbs keep the direction of their bones. Rigs disagree on where the joints of th
 those bones instead take the source joint's rotation from its T-pose, applied to the canonical T-pose.
 """
 
-import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
 from mdm_diffusers.motion import skeleton as sk
-from mdm_diffusers.motion.kinematics import LIMBS, TOES, aligned_rotations
+from mdm_diffusers.motion.kinematics import ANKLES, LIMBS, TOES, aligned_rotations, bent_toes
 from mdm_diffusers.motion.motion import FPS, Motion, on_floor
 from mdm_diffusers.motion.rotations import rotate
 from mdm_diffusers.rigs.body import Humanoid, bone, leftward, middle, trunk
@@ -63,7 +62,10 @@ def to_motion(take: Take, found: Recognition, first: int = 0) -> Motion:
             drop = (bone(positions, leg.lower, leg.tip) * normal).sum(dim=-1)
             lowest = lowest.minimum(positions[:, leg.lower, 1] + drop * normal[:, 1])
         result[..., 1] += (lowest - result[..., 1].amin(dim=1))[:, None]
-    return Motion(on_floor(result), take.fps / step, rotations=aligned_rotations(result, world))
+    result = on_floor(result)
+    if not all(take.rig.children[leg.tip] or take.rig.names[leg.tip] for leg in found.body.legs):  # it has no toes
+        world[:, TOES] = bent_toes(world[:, ANKLES], result[:, TOES, 1])
+    return Motion(result, take.fps / step, rotations=aligned_rotations(result, world))
 
 
 def _sources(positions: Tensor, body: Humanoid) -> list[int]:
