@@ -1,0 +1,122 @@
+"""What a base model knows: its actions, how long each takes, and whether a prompt is near any training caption."""
+
+import json
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+from safetensors import SafetensorError
+from safetensors.numpy import load, save
+
+FILE_NAMES = ("repertoire.json", "repertoire.safetensors")
+
+# Gives each text's states from the text encoder, (tokens, width).
+Encode = Callable[[Sequence[str]], Sequence[np.ndarray]]
+
+_FAMILIAR = 0.6  # the cosine to the nearest caption, below which a prompt is unfamiliar
+_ACTION_MARGIN = 0.08  # a prompt is taken for an action unless another caption is nearer by this much
+_SUBJECT = re.compile(r"^(?:(?:an?|the|this|our) \w+|someone|somebody|person|he|she|they) (?:is |are )?(?=\w)")
+
+
+@dataclass(frozen=True)
+class KnownAction:
+    """An action that a base was trained on.
+
+    Attributes:
+        name: Also a prompt that gives it.
+        group: The heading that it is listed under.
+        seconds: Its natural length.
+        is_one_shot: It happens once, as a punch does, rather than going on, as a walk does.
+        arms_free: It leaves the arms to a style.
+        wordings: Some of its training captions.
+    """
+
+    name: str
+    group: str
+    seconds: float
+    is_one_shot: bool
+    arms_free: bool
+    wordings: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Match:
+    """How a prompt relates to a repertoire.
+
+    Attributes:
+        similarity: The cosine between it and the nearest training caption.
+        action: The known action that it asks for, if it plainly asks for one.
+        nearest: The three nearest known actions.
+    """
+
+    similarity: float
+    action: KnownAction | None
+    nearest: tuple[KnownAction, ...]
+
+    @property
+    def is_familiar(self) -> bool:
+        return self.similarity >= _FAMILIAR
+
+
+@dataclass(frozen=True, eq=False)
+class Repertoire:
+    """A base's known actions, and a sample of its training captions.
+
+    Attributes:
+        embeddings: (captions, width) from `embed`.
+        owners: (captions,) the index of each caption's action, or -1 for a caption that describes something else.
+    """
+
+    actions: tuple[KnownAction, ...]
+    embeddings: np.ndarray
+    owners: np.ndarray
+
+    @classmethod
+    def read(cls, folder: Path) -> Self | None:
+        """The repertoire in a pipeline's folder, if it has one."""
+        listing, arrays = (folder / name for name in FILE_NAMES)
+        if not listing.is_file():
+            return None
+        try:
+            rows, stored = json.loads(listing.read_bytes())["actions"], load(arrays.read_bytes())
+            actions = tuple(KnownAction(**row | {"wordings": tuple(row["wordings"])}) for row in rows)
+            return cls(actions, _unit(stored["embeddings"].astype(np.float32)), stored["owners"])
+        except (KeyError, TypeError, ValueError, OSError, SafetensorError):
+            raise ValueError(f"{listing.name} or {arrays.name} is damaged. Copy or download it again.") from None
+
+    def save(self, folder: Path) -> None:
+        """Embeddings are stored in 8 bits."""
+        listing, arrays = (folder / name for name in FILE_NAMES)
+        rows = ",\n".join(json.dumps(asdict(action), ensure_ascii=False) for action in self.actions)
+        listing.write_bytes(f'{{"actions": [\n{rows}\n]}}\n'.encode())
+        scaled = self.embeddings * (127 / np.abs(self.embeddings).max(axis=1, keepdims=True))
+        arrays.write_bytes(save({"embeddings": scaled.round().astype(np.int8), "owners": self.owners.astype(np.int16)}))
+
+    def match(self, prompts: Sequence[str], encode: Encode) -> list[Match]:
+        """Compare prompts, which hold no style tokens, with the training captions."""
+        matches = []
+        for cosines in embed(prompts, encode) @ self.embeddings.T:
+            best = np.full(len(self.actions) + 1, -1.0)
+            np.maximum.at(best, self.owners, cosines)
+            order = np.argsort(-best[:-1])[:3]
+            nearest = tuple(self.actions[index] for index in order)
+            is_plain = bool(nearest) and best[order[0]] >= max(_FAMILIAR, best[-1] - _ACTION_MARGIN)
+            matches.append(Match(float(best.max()), nearest[0] if is_plain else None, nearest))
+        return matches
+
+
+def without_subject(text: str) -> str:
+    """A caption or prompt without who does it. "A person" would make any two of them look alike."""
+    return _SUBJECT.sub("", " ".join(text.lower().replace("_", " ").split())).rstrip(". ")
+
+
+def embed(texts: Sequence[str], encode: Encode) -> np.ndarray:
+    """Unit vectors (texts, width): the mean of each text's states."""
+    return _unit(np.stack([states.mean(axis=0) for states in encode([*map(without_subject, texts)])]))
+
+
+def _unit(vectors: np.ndarray) -> np.ndarray:
+    return vectors / np.linalg.norm(vectors, axis=1, keepdims=True)
