@@ -14,9 +14,10 @@ from diffusers import SchedulerMixin
 from filelock import FileLock, Timeout
 from torch import Tensor
 
-from mdm_diffusers import StylizedMotionPipeline
+from mdm_diffusers import Motion, StylizedMotionPipeline
 from mdm_diffusers.evaluation.assets import Assets, digest, load_record, save_record
 from mdm_diffusers.evaluation.protocol import MAX_FRAMES, Protocol
+from mdm_diffusers.motion.features import features_to_joints
 from mdm_diffusers.training.batches import choose
 from mdm_diffusers.training.clips import Span, Take, is_validation, read_takes
 from mdm_diffusers.training.style_data import clip_examples
@@ -56,7 +57,10 @@ class Bench:
         clips, facts = load_record(path)
         self.pipe.encode_prompt(facts["captions"])
         named = [(clips[str(index)], caption) for index, caption in enumerate(facts["captions"])]
-        return [Take(path, clip, (Span(0, len(clip), (caption,), True),)) for clip, caption in named]
+        return [
+            Take(path, clip, (Span(0, len(clip), (caption,), True),), Motion(features_to_joints(clip)))
+            for clip, caption in named
+        ]
 
     def _write_prior(self, path: Path) -> None:
         takes = [take for take in read_takes(self.data / "cmu", lenient=True) if not is_validation(take)]

@@ -3,7 +3,8 @@
 import hashlib
 import warnings
 from collections import defaultdict
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import torch
@@ -33,11 +34,16 @@ class Span:
 
 @dataclass(frozen=True)
 class Take:
-    """One motion file's features (frames, 263), and the stretches of them to learn from."""
+    """One clip of a motion file: its features (frames, 263), the stretches to learn from, and its motion."""
 
     path: Path
     features: Tensor
     spans: tuple[Span, ...]
+    motion: Motion
+
+    def encoded(self, encode: Callable[[Motion], Tensor]) -> "Take":
+        """The take with its features in another representation than HumanML3D's."""
+        return replace(self, features=encode(self.motion))
 
 
 def is_validation(take: Take) -> bool:
@@ -126,4 +132,4 @@ def _as_take(motion: Motion, path: Path, entries: list[Entry], lenient: bool) ->
                 "Use a longer one; start and end are in seconds."
             )
     features = stored_features(path) if spans else torch.empty(0)
-    return Take(path, take_features(motion) if features is None else features, tuple(spans))
+    return Take(path, take_features(motion) if features is None else features, tuple(spans), motion)
