@@ -15,6 +15,18 @@ _USUAL_STEP = 0.04  # metres that a moving joint covers in a frame
 _PLANTED_WEIGHT = 8
 
 
+def predict(model: nn.Module, scheduler: DDPMScheduler, batch: Batch) -> Tensor:
+    """The model's estimate of `batch.sample`, from that sample with the batch's noise added."""
+    noisy = scheduler.add_noise(batch.sample, batch.noise, batch.timesteps)
+    values = batch.sample if batch.known_sample is None else batch.known_sample
+    given = None if batch.known is None else values.where(batch.known[..., ft.FEATURE_PARTS], torch.nan)
+    plain: Any = getattr(model, "module", model)
+    t = batch.timesteps
+    if plain.config.cosine_steps:  # such a model reads the noise level from the timestep; the paper's never rescales it
+        t = (t + 1) * plain.config.cosine_steps / scheduler.config.num_train_timesteps - 1
+    return model(noisy, t, batch.text, batch.text_mask, batch.lengths, batch.drop_text, batch.known, given)
+
+
 def denoising_loss(
     model: nn.Module,
     scheduler: DDPMScheduler,
@@ -31,15 +43,9 @@ def denoising_loss(
         feature_weights: (263,) what each feature's squared error is multiplied by.
         step_weight: Weight of the error in how the joints move through the world, most of all planted feet.
     """
-    noisy = scheduler.add_noise(batch.sample, batch.noise, batch.timesteps)
+    prediction = predict(model, scheduler, batch)
     known = None if batch.known is None else batch.known[..., ft.FEATURE_PARTS]
-    values = batch.sample if batch.known_sample is None else batch.known_sample
-    given = None if known is None else values.where(known, torch.nan)
     plain: Any = getattr(model, "module", model)
-    t = batch.timesteps
-    if plain.config.cosine_steps:  # such a model reads the noise level from the timestep; the paper's never rescales it
-        t = (t + 1) * plain.config.cosine_steps / scheduler.config.num_train_timesteps - 1
-    prediction = model(noisy, t, batch.text, batch.text_mask, batch.lengths, batch.drop_text, batch.known, given)
     error = (prediction - batch.sample).square() / plain.config.signal_scale**2
     error = (error if feature_weights is None else error * feature_weights.to(error)).mean(dim=-1)
     if step_weight:
