@@ -17,7 +17,7 @@ _MODULES = {
     "export_motion": "formats.export",
     "generate_clips": "pipeline.clip_set",
     "load_motion": "formats.load",
-    "push_style": "hub.publish",
+    "push_style": "styles.publishing",
     "read_manifest": "pipeline.plans",
     "read_path": "pipeline.plans",
     "read_timeline": "pipeline.plans",

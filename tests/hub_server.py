@@ -102,6 +102,12 @@ class Handler(BaseHTTPRequestHandler):
         self.server.repos[repo_id] = Repo(asked.get("visibility") == "private" or bool(asked.get("private")))
         return {"url": self.url}
 
+    def validate(self):
+        licence = re.search(r"^license: (.*)", json.loads(self.body)["content"], re.M)
+        if licence and licence[1] not in ("mit", "cc-by-4.0", "other"):
+            raise Refusal(400, "")
+        return {}
+
     def preupload(self):
         paths = [file["path"] for file in json.loads(self.body)["files"]]
         modes = ["lfs" if path.endswith((".safetensors", ".gif")) else "regular" for path in paths]
@@ -153,7 +159,7 @@ class Handler(BaseHTTPRequestHandler):
 ROUTES = {
     "/api/whoami-v2": Handler.whoami,
     "/api/repos/create": Handler.create,
-    "/api/validate-yaml": lambda _: {},
+    "/api/validate-yaml": Handler.validate,
     "/api/models/.*/preupload/main": Handler.preupload,
     r".*\.git/info/lfs/objects/batch": Handler.batch,
     "/blobs/(.+)": Handler.store,

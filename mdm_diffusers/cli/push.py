@@ -14,6 +14,6 @@ def push(folder: Path, repo_id: str, /, public: bool = False) -> None:
     """
     if not folder.is_dir():
         raise FileNotFoundError(f"There is no folder {folder}.")
-    from mdm_diffusers.hub.publish import push_style
+    from mdm_diffusers.styles.publishing import push_style
 
     print(f"Pushed {folder} to {push_style(folder, repo_id, private=not public)}", file=sys.stderr)

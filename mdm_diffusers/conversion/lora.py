@@ -12,10 +12,11 @@ from torch import Tensor
 from mdm_diffusers.conversion.checkpoint import BERT_WIDTH, CREDIT, NUM_HEADS, Checkpoint, read_checkpoint
 from mdm_diffusers.conversion.files import read_array, read_weights, reading
 from mdm_diffusers.files import PathLike, check_output_folder
-from mdm_diffusers.hub.cards import CARD_NAME, write_style_card
+from mdm_diffusers.hub.cards import CARD_NAME
 from mdm_diffusers.motion.features import NUM_FEATURES
 from mdm_diffusers.pipeline.pipeline import StylizedMotionPipeline
 from mdm_diffusers.styles.adapter_file import WEIGHT_NAME, StyleAdapter, describe_base
+from mdm_diffusers.styles.cards import write_style_card
 from mdm_diffusers.styles.lora import check_fit
 
 _TOKENS = ("sks", "hta", "oue", "asar", "nips")

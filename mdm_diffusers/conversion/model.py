@@ -10,12 +10,13 @@ from torch import Tensor
 from mdm_diffusers.conversion.checkpoint import BERT_WIDTH, CREDIT, NUM_HEADS, Checkpoint, read_checkpoint
 from mdm_diffusers.conversion.files import read_array, reading
 from mdm_diffusers.files import PathLike, check_output_folder
-from mdm_diffusers.hub.cards import CARD_NAME, write_pipeline_card
+from mdm_diffusers.hub.cards import CARD_NAME
 from mdm_diffusers.model.transformer import MDMTransformer
 from mdm_diffusers.motion.features import NUM_FEATURES
 from mdm_diffusers.pipeline.pipeline import StylizedMotionPipeline
 from mdm_diffusers.pipeline.schedule import cosine_scheduler
 from mdm_diffusers.pipeline.text import DEFAULT_TEXT_ENCODER
+from mdm_diffusers.styles.cards import write_pipeline_card
 
 _GUIDANCE_SCALE = 2.5
 _RENAMED = {

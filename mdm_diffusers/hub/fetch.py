@@ -1,18 +1,31 @@
 """Finding models and adapters, on disk or on the Hugging Face Hub."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from huggingface_hub import errors, get_session, snapshot_download
+from huggingface_hub import (
+    errors,
+    get_hf_file_metadata,
+    get_session,
+    hf_hub_url,
+    snapshot_download,
+    try_to_load_from_cache,
+)
 
 from mdm_diffusers.bundled import Kind, locate
-from mdm_diffusers.files import PathLike
+from mdm_diffusers.files import PathLike, as_path
 
 HUB_OPTIONS = ("cache_dir", "force_download", "local_files_only", "revision", "token")
 LOG_IN = "Log in with `hf auth login`, or set HF_TOKEN"
 SILENCE_LIMIT = 60.0  # seconds
+# A text encoder needs one file of each kind.
+_ENCODER_FILES = (
+    ("config.json",),
+    ("model.safetensors", "model.safetensors.index.json"),
+    ("tokenizer.json", "vocab.txt"),
+)
 
 
 def fetch(source: PathLike, kind: Kind, patterns: list[str], **hub_options: Any) -> Path:
@@ -21,6 +34,33 @@ def fetch(source: PathLike, kind: Kind, patterns: list[str], **hub_options: Any)
         return path
     with hub_call(str(source)):
         return Path(snapshot_download(str(source), allow_patterns=patterns, **hub_options))
+
+
+def find_text_encoder(name: str, **hub_options: Any) -> str:
+    """What to give transformers for a text encoder's Hub id or folder, so that a cached one needs no request.
+
+    It is never checked for updates, because a model only works with the encoder that it was trained with.
+    """
+    if as_path(name).is_dir():
+        return str(as_path(name))
+    if Path(name).is_absolute() or name.startswith((".", "~")):
+        raise FileNotFoundError(f"There is no text encoder at {name}.")
+
+    def cached(file: str) -> Any:  # its path; or None if it is unknown, and a marker if the repo is known to lack it
+        return try_to_load_from_cache(name, file, hub_options.get("cache_dir"), hub_options.get("revision"))
+
+    is_whole = all(any(isinstance(cached(file), str) for file in choices) for choices in _ENCODER_FILES)
+    if is_whole and cached("tokenizer_config.json") and not hub_options.get("force_download"):
+        return str(Path(cached("config.json")).parent)
+    with suppress(ConnectionError), hub_call(name):  # one request; transformers would retry each file for minutes
+        if not hub_options.get("local_files_only"):
+            url = hf_hub_url(name, "config.json", revision=hub_options.get("revision"))
+            get_hf_file_metadata(url, token=hub_options.get("token"), timeout=min(10, SILENCE_LIMIT))
+            return name
+    raise FileNotFoundError(
+        f"The text encoder {name} must be downloaded once, but it is not in the cache and the Hub cannot be reached. "
+        "Run this once online, with offline mode off, or copy the Hugging Face cache from a computer that has."
+    )
 
 
 @contextmanager

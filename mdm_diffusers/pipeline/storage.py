@@ -15,13 +15,14 @@ from diffusers import DiffusionPipeline
 from diffusers.utils import logging
 from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
-from mdm_diffusers.files import PathLike, atomic_folder
-from mdm_diffusers.hub.cards import CARD_NAME, PREVIEW_NAME, note_baked_styles, write_pipeline_card
+from mdm_diffusers.files import PathLike, as_path, atomic_folder
+from mdm_diffusers.hub.cards import CARD_NAME, PREVIEW_NAME
 from mdm_diffusers.hub.fetch import HUB_OPTIONS, fetch, hub_call
 from mdm_diffusers.hub.publish import upload
 from mdm_diffusers.pipeline.text import DEFAULT_TEXT_ENCODER, load_text_encoder
 from mdm_diffusers.styles.adapter_file import read_adapter
 from mdm_diffusers.styles.adapters import StyleLoaderMixin
+from mdm_diffusers.styles.cards import adopt_card, write_pipeline_card
 from mdm_diffusers.styles.lora import ActiveStyle
 
 _BAKED_STYLE = "baked_styles/{}.safetensors"
@@ -94,7 +95,7 @@ class StoredPipeline(DiffusionPipeline, StyleLoaderMixin):
         """
         if not safe_serialization:
             raise ValueError("Pipelines are saved as safetensors only: from_pretrained reads no pickles.")
-        folder = Path(save_directory)
+        folder = as_path(save_directory)
         repo_id = options.pop("repo_id", None) or folder.resolve().name
         push_options = {name: options.pop(name) for name in _PUSH_OPTIONS if name in options}
         self.register_to_config(baked_strengths=[style.strength for style in self._baked] or None)
@@ -109,7 +110,7 @@ class StoredPipeline(DiffusionPipeline, StyleLoaderMixin):
             if self._card_files and not (folder / CARD_NAME).exists():
                 for name, content in self._card_files.items():
                     (draft / name).write_bytes(content)
-                note_baked_styles(draft, [style.adapter for style in self._baked])
+                adopt_card(draft, folder, [style.adapter for style in self._baked])
         if push_to_hub:
             self.push_to_hub(repo_id, **push_options, **options)
 

@@ -13,6 +13,7 @@ from transformers import AutoModel, AutoTokenizer, PreTrainedModel, PreTrainedTo
 from transformers.utils import logging
 
 from mdm_diffusers.bundled import DEFAULT_TEXT_ENCODER as DEFAULT_TEXT_ENCODER
+from mdm_diffusers.hub.fetch import find_text_encoder
 from mdm_diffusers.model.kernels import Forward, fast_forwards, lock_of, replaced
 from mdm_diffusers.styles.prompts import STYLE_TOKEN
 
@@ -22,6 +23,7 @@ _KEPT_BATCHES = 16
 
 def load_text_encoder(name: str, **hub_options: Any) -> tuple[PreTrainedModel, PreTrainedTokenizerBase]:
     """The frozen encoder and its tokenizer, from a Hub id or a folder."""
+    name = find_text_encoder(name, **hub_options)
     verbosity, progress = logging.get_verbosity(), logging.is_progress_bar_enabled()
     logging.set_verbosity_error()  # or it reports the language-model head that we leave out
     logging.disable_progress_bar()

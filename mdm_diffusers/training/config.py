@@ -12,6 +12,7 @@ from tyro.conf import Suppress
 
 from mdm_diffusers.bundled import DEFAULT_MODEL, DEFAULT_TEXT_ENCODER, locate
 from mdm_diffusers.files import check_output_folder
+from mdm_diffusers.hub.licenses import hub_license
 
 CHECKPOINT_NAME = "checkpoint.pt"
 
@@ -211,6 +212,7 @@ class StyleTrainingConfig(LoopConfig):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        self.license = hub_license(self.license)
         self.name = tuple(name.lower() for name in _several(self.name))
         self.model, self.prior = str(self.model), None if self.prior is None else Path(self.prior).expanduser()
         if not self.name or not all(re.fullmatch(r"[\w-]{1,64}", name) for name in self.name):

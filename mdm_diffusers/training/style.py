@@ -14,12 +14,13 @@ from accelerate import Accelerator
 from peft import LoraConfig, get_peft_model_state_dict
 from torch import Tensor
 
-from mdm_diffusers.hub.publish import check_can_push, push_style
+from mdm_diffusers.hub.publish import check_can_push
 from mdm_diffusers.model.transformer import MDMTransformer
 from mdm_diffusers.pipeline.pipeline import StylizedMotionPipeline
 from mdm_diffusers.pipeline.schedule import training_scheduler
 from mdm_diffusers.styles.adapter_file import WEIGHT_NAME, StyleAdapter, describe_base
 from mdm_diffusers.styles.prompts import token_of, with_styles
+from mdm_diffusers.styles.publishing import push_style
 from mdm_diffusers.training.batches import (
     Batch,
     Example,

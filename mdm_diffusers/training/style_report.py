@@ -5,11 +5,12 @@ from collections.abc import Mapping
 import torch
 
 from mdm_diffusers.formats.video import write_video
-from mdm_diffusers.hub.cards import PREVIEW_NAME, write_style_card
+from mdm_diffusers.hub.cards import PREVIEW_NAME
 from mdm_diffusers.motion.features import features_to_joints
 from mdm_diffusers.motion.motion import FPS, Motion
 from mdm_diffusers.pipeline.pipeline import StylizedMotionPipeline
 from mdm_diffusers.styles.adapter_file import StyleAdapter
+from mdm_diffusers.styles.cards import write_style_card
 from mdm_diffusers.styles.prompts import token_of, with_styles
 from mdm_diffusers.training.batches import Example
 from mdm_diffusers.training.config import StyleTrainingConfig

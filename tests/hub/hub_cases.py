@@ -9,15 +9,15 @@ from urllib.parse import urlsplit
 import pytest
 import torch
 from bodies import walk
-from hub_server import READ_TOKEN, WRITE_TOKEN, Hub
+from hub_server import READ_TOKEN, WRITE_TOKEN, Hub, Repo
 from huggingface_hub import ModelCard, constants
 from tiny import random_adapter, sample
 
 from mdm_diffusers import Motion, StylizedMotionPipeline, export_motion, push_style
 from mdm_diffusers.cli.main import main
-from mdm_diffusers.hub.cards import write_pipeline_card, write_style_card
 from mdm_diffusers.hub.publish import check_can_push
 from mdm_diffusers.styles.adapter_file import WEIGHT_NAME
+from mdm_diffusers.styles.cards import write_pipeline_card, write_style_card
 
 STYLE_FILES = {WEIGHT_NAME, "README.md", "preview.gif"}
 
@@ -144,6 +144,7 @@ def test_a_pushed_pipeline_keeps_its_card_and_nothing_local(hub, tiny_model, sty
     (tmp_path / "baked").mkdir()
     (tmp_path / "baked" / "notes.txt").write_text("private")
     pipe.save_pretrained("baked", push_to_hub=True)
+    assert torch.equal(sample(run_snippet(Path("baked/README.md").read_bytes())), sample(pipe))
     repo = hub.repos["alice/baked"]
     parts = {"README.md", "model_index.json", "transformer", "scheduler", "baked_styles", "text_encoder", "tokenizer"}
     assert ({name.split("/")[0] for name in repo.files}, repo.private) == (parts, True)
@@ -188,6 +189,41 @@ def test_a_pipeline_by_revision_with_its_text_encoder_by_id(hub, pipe):
     files = hub.repos["alice/named"].files
     assert json.loads(files["model_index.json"])["text_encoder_id"] == "alice/bert"
     assert not any(name.startswith("text_encoder") for name in files)
+
+
+def test_a_cached_text_encoder_needs_no_request(hub, pipe, text_encoder, impatient):
+    files = {path.name: path.read_bytes() for path in Path(text_encoder).iterdir()}
+    hub.repos["alice/bert"] = Repo(False, {"1" * 40: files}, "1" * 40)
+    pipe.register_to_config(text_encoder_id="alice/bert")
+    pipe.register_modules(text_encoder=None, tokenizer=None)
+    pipe.save_pretrained("model")
+    command = ["generate", "a person walks", "--model=model", "--seconds=0.5", "-o", "a.npy"]
+    for fault in ("drop", "stall"):
+        hub.faults["/"] = fault
+        hub.requests.clear()
+        with pytest.raises(SystemExit, match="text encoder alice/bert must be downloaded once"):
+            main(command)
+        assert len(hub.requests) == 1
+    hub.faults.clear()
+    main(command)
+    hub.requests.clear()
+    main(command)
+    assert not hub.requests
+    next(Path(constants.HF_HUB_CACHE).rglob("model.safetensors")).unlink()  # as after an interrupted download
+    main(command)
+    assert hub.requests
+
+
+def test_a_card_that_the_hub_refuses_leaves_no_repo(hub, style):
+    card = (style / "README.md").read_text()
+    for metadata in ("license: mine", "license: [mit"):
+        (style / "README.md").write_text(card.replace("license: mit", metadata))
+        with pytest.raises(ValueError, match="refuses the metadata"):
+            push_style(style, "old")
+        assert not hub.repos
+    (style / "README.md").write_text(card.replace("license: mit", "license: CC-BY-4.0"))
+    push_style(style, "old")
+    assert ModelCard(hub.repos["alice/old"].files["README.md"].decode()).data.license == "cc-by-4.0"
 
 
 def test_private_repos_need_a_token_and_then_work_offline(hub, pipe, style, monkeypatch):

@@ -6,6 +6,18 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
+from mdm_diffusers import StyleTrainingConfig
+
+
+def test_the_licence_is_checked_before_training(tmp_path):
+    options = {"data": tmp_path, "name": "old", "output": tmp_path}
+    for spelling in ("CC-BY-4.0", "CC BY 4.0"):
+        assert StyleTrainingConfig(**options, license=spelling).license == "cc-by-4.0"
+    with pytest.raises(ValueError, match=r"no licence 'Apache 2'\. Did you mean apache-2\.0"):
+        StyleTrainingConfig(**options, license="Apache 2")
+
 
 def test_pushing_and_pulling(tmp_path):
     with socket.create_server(("127.0.0.1", 0)) as free:

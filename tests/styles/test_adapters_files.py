@@ -14,8 +14,8 @@ from safetensors.torch import load_file, save_file
 from tiny import random_adapter, sample, tiny_pipeline
 
 from mdm_diffusers import StylizedMotionPipeline
-from mdm_diffusers.hub.cards import write_style_card
 from mdm_diffusers.styles.adapter_file import WEIGHT_NAME, TaughtAction, read_adapter
+from mdm_diffusers.styles.cards import write_style_card
 
 REGRESSION = Path(__file__).parents[1] / "regression"
 LAYER = "transformer.layers.1.cross_attn.to_v"
