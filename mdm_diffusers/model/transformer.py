@@ -15,6 +15,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from mdm_diffusers.model.layers import DecoderLayer, rotary_table, sinusoids
+from mdm_diffusers.motion.representations import REPRESENTATIONS
 
 
 class MDMTransformer(ModelMixin, ConfigMixin, PeftAdapterMixin):
@@ -40,6 +41,7 @@ class MDMTransformer(ModelMixin, ConfigMixin, PeftAdapterMixin):
             schedule is spent where the action is decided.
         cosine_steps: Length of the cosine noise schedule, if the input is to be brought to unit variance.
         known_parts: Body parts that can be marked as given, frame by frame, for editing and paths.
+        representation: What the features hold: "humanml3d", or "rotations" for true joint rotations.
         name: The model's name, which adapters record.
         fingerprint: Identifies the trained weights; casting and fusing leave it alone.
     """
@@ -72,8 +74,13 @@ class MDMTransformer(ModelMixin, ConfigMixin, PeftAdapterMixin):
         known_parts: int = 0,
         name: str | None = None,
         fingerprint: str | None = None,
+        representation: str = "humanml3d",
     ) -> None:
         super().__init__()
+        if representation not in REPRESENTATIONS:
+            known = ", ".join(REPRESENTATIONS)
+            raise ValueError(f"The representation {representation!r} is none of {known}. Upgrade mdm-diffusers.")
+        self.representation = REPRESENTATIONS[representation]
         self.register_buffer("feature_mean", torch.zeros(num_features))
         self.register_buffer("feature_std", torch.ones(num_features))
         self.time_embed = _mlp(latent_dim, latent_dim)

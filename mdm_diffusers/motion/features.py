@@ -81,24 +81,38 @@ def joints_to_features(joints: Tensor, *, keep_floor: bool = False) -> Tensor:
     across = torch.nn.functional.normalize(across, dim=-1)
     heading = _heading(torch.from_numpy(gaussian_filter1d(across.numpy(), 20, axis=0, mode="nearest")))
     heading[0] = 0
-    to_local = yaw(-heading)
+    world = torch.cat([yaw(-heading)[:, None], arc(_REST_DIRECTIONS[1:], sk.joints_to_bones(p)[:, 1:])], dim=1)
+    return lay_out_features(p, heading, world[:, _ROTATION_BASES].mT @ world[:, 1:])
 
-    steps = p.diff(dim=0)
-    positions = (p[:, 1:] - p[:, :1] * p.new_tensor([1, 0, 1])) @ to_local.mT
-    world = torch.cat([to_local[:, None], arc(_REST_DIRECTIONS[1:], sk.joints_to_bones(p)[:, 1:])], dim=1)
-    rotations = world[:, _ROTATION_BASES].mT @ world[:, 1:]
+
+def lay_out_features(joints: Tensor, heading: Tensor, rotations: Tensor) -> Tensor:
+    """Features (n - 1, 263) of n frames, in float32.
+
+    Args:
+        joints: (n, 22, 3) in the world.
+        heading: (n,) the direction that counts as ahead, in radians to the left of +Z.
+        rotations: (n, 21, 3, 3), what is to be stored for joints 1-21.
+    """
+    to_local, steps = yaw(-heading), joints.diff(dim=0)
+    positions = (joints[:, 1:] - joints[:, :1] * joints.new_tensor([1, 0, 1])) @ to_local.mT
     # The official half angle jumps to the wrong sign when the heading passes 180 degrees; this one does not.
     turn = (torch.remainder(-heading.diff() + torch.pi, 2 * torch.pi) - torch.pi) / 2
     columns = [
         turn[:, None],
         rotate(to_local[1:], steps[:, sk.PELVIS])[:, [0, 2]],
-        p[:-1, sk.PELVIS, 1:2],
+        joints[:-1, sk.PELVIS, 1:2],
         positions[:-1].flatten(1),
         rotations[:-1, :, :, :2].mT.flatten(1),
         (steps @ to_local[:-1].mT).flatten(1),
         steps[:, CONTACT_JOINTS].square().sum(dim=-1) < 0.002,
     ]
     return torch.cat(columns, dim=1).float()
+
+
+def headings(features: Tensor) -> Tensor:
+    """(..., frames): where each frame of features (..., frames, 263) faces, in radians to the left of the first."""
+    turn = features[..., TURN.start]
+    return -2 * (turn.cumsum(dim=-1) - turn)
 
 
 def local_joints(features: Tensor) -> Tensor:
@@ -109,8 +123,7 @@ def local_joints(features: Tensor) -> Tensor:
 
 def features_to_joints(features: Tensor) -> Tensor:
     """Decode features (..., frames, 263) to joints (..., frames, 22, 3), starting at the origin."""
-    turn = features[..., TURN.start]
-    to_world = yaw(-2 * (turn.cumsum(dim=-1) - turn))
+    to_world = yaw(headings(features))
     steps = features.new_zeros(*features.shape[:-1], 3)
     steps[..., 1:, ::2] = features[..., :-1, STEP]
     ground = rotate(to_world, steps).cumsum(dim=-2)
