@@ -49,3 +49,11 @@ def tiny_model(text_encoder, tmp_path_factory):
     folder = tmp_path_factory.mktemp("tiny_model")
     tiny_pipeline(text_encoder).save_pretrained(folder)
     return folder
+
+
+@pytest.fixture(scope="module", params=["chromium", "firefox"])
+def browser(request):
+    from browsers import launched
+
+    with launched(request.param) as browser:
+        yield browser

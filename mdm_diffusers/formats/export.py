@@ -206,7 +206,10 @@ def _write_unrigged(motion: Motion, path: Path, fps: float | None) -> None:
         return
     with atomic_path(path) as draft:
         if path.suffix.lower() == ".html":
-            write_html(motion, draft, fps)
+            animation, _ = animate(motion, fps)
+            armature = mannequin_armature(animation.rig)
+            with_clip(armature, animation, path.stem, _extras(motion, None)).write(draft)
+            write_html(draft.read_bytes(), draft, [path.stem], armature.nodes)
         else:
             with draft.open("wb") as file:  # given a name, numpy would add ".npy" to ".NPY"
                 np.save(file, at_frame_rate(motion, fps or motion.fps).joints.numpy())

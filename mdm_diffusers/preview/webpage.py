@@ -1,41 +1,55 @@
-"""Writing a preview as one web page that needs no network."""
+"""A GLB as one web page that plays its clips and needs no network. The studio uses the same player."""
 
 import base64
 import html
 import json
-from importlib.resources import files
+import re
+from collections.abc import Sequence
 from pathlib import Path
 from string import Template
+from typing import Any
 
-import numpy as np
+import torch
 
-from mdm_diffusers.motion import skeleton as sk
-from mdm_diffusers.motion.motion import Motion
-from mdm_diffusers.motion.signals import blur, continuous_quaternions
-from mdm_diffusers.preview import mannequin
-from mdm_diffusers.rigs.canonical import unrolled_animation
+from mdm_diffusers.motion.skeleton import PELVIS
+from mdm_diffusers.retarget.figure import Figure
 
-
-def _packed(array: np.ndarray, dtype: str = "<f4") -> str:
-    return base64.b64encode(array.astype(dtype).tobytes()).decode()
+PLAYER = Path(__file__).with_name("player")
+_DECODERS = {"draco": b'"KHR_draco_mesh_compression"', "meshopt": b'_meshopt_compression"'}
 
 
-def write_html(motion: Motion, path: Path, fps: float | None = None) -> None:
-    """Write a viewer that plays the motion on the mannequin. Its title is the file's name."""
-    mesh, (animation, frames) = mannequin.mesh(), unrolled_animation(motion, fps)
-    if motion.cycle is not None:  # the last frame leads to one more
-        frames = slice(frames.start, frames.stop + 1)
-    rotations, positions = (values[:, : sk.NUM_JOINTS] for values in animation.world())
-    from_joint = mesh.positions - sk.T_POSE.numpy()[mesh.joints]
-    data = {
-        "fps": float(animation.fps),
-        "cycle": motion.cycle,
-        "vertices": _packed(np.column_stack([from_joint, mesh.normals, mesh.colours / 255, mesh.joints])),
-        "triangles": _packed(mesh.triangles, "<u2"),
-        "rotations": _packed(continuous_quaternions(rotations[frames]).numpy()),
-        "positions": _packed(positions[frames].numpy()),
-        "track": _packed(blur(positions[:, sk.PELVIS], round(0.5 * animation.fps))[frames].numpy()),
-    }
-    page = Template(files("mdm_diffusers.preview").joinpath("viewer.html").read_text(encoding="utf-8"))
-    text = page.substitute(title=html.escape(path.stem), data=json.dumps(data))
-    path.write_text(text, encoding="utf-8", errors="replace")
+def stance(nodes: Sequence[int], figure: Figure | None = None) -> dict[str, Any]:
+    """What the player needs besides a GLB: the node of the hips, and the matrix that stands the scene on its floor.
+
+    Lengths stay the file's own metres. A BVH skeleton has no unit, so it is given a person's size.
+
+    Args:
+        nodes: The glTF node of each joint.
+        figure: The character; by default the mannequin.
+    """
+    placement = torch.eye(4)  # transposed, since the player reads it column by column
+    if figure:
+        placement[:, :3] = torch.cat([figure.recognition.axes, -figure.origin[None]])
+        placement[:, :3] /= 1 if figure.placed else figure.scale
+    return {"hips": nodes[figure.hips if figure else PELVIS], "placement": placement.flatten().tolist()}
+
+
+def write_html(
+    glb: bytes, path: Path, clips: Sequence[str], nodes: Sequence[int], figure: Figure | None = None
+) -> None:
+    """Write a page that plays the named `clips` of a GLB. Its title is the file's name. See `stance` for the rest."""
+    libraries = ["three", *(name for name, extension in _DECODERS.items() if extension in glb)]
+    modules = "\n".join(_read(f"{name}.js") for name in ("actor", "scenery", "player"))
+    data = {"glb": base64.b64encode(glb).decode(), "clips": [*clips], "stance": stance(nodes, figure)}
+    page = Template(_read("page.html")).substitute(
+        title=html.escape(path.stem),
+        style=_read("player.css"),
+        data=json.dumps(data).replace("<", r"\u003c"),  # so that no clip's name can end the script element
+        libraries="".join(_read(f"three/{name}.min.js") for name in libraries),
+        player=re.sub(r"^import .*", "", modules, flags=re.MULTILINE),  # joined, they share one scope
+    )
+    path.write_text(page, encoding="utf-8", errors="replace")
+
+
+def _read(name: str) -> str:
+    return (PLAYER / name).read_text(encoding="utf-8")

@@ -1,6 +1,5 @@
 import json
 import os
-import re
 import shutil
 import subprocess
 import sys
@@ -161,24 +160,6 @@ def test_the_mannequin_faces_outwards():
     areas = np.cross(b - a, c - a)
     outward = (areas * mesh.normals[mesh.triangles].mean(axis=1)).sum(axis=1)
     assert outward.sum() > 0.95 * np.linalg.norm(areas, axis=1).sum()
-
-
-def test_the_page_is_self_contained_and_its_title_stays_text(tmp_path):
-    text = export_motion(Motion(WALK), tmp_path / "&lt;b&gt; $data é.html").read_text(encoding="utf-8")
-    assert "<title>&amp;lt;b&amp;gt; $data é</title>" in text
-    assert not re.search(r"https?://|\b(src|href)=", text)
-
-
-def test_a_browser_draws_the_page(tmp_path):
-    require(shutil.which("chromium"), "Chromium")
-    page, shot = export_motion(Motion(WALK), tmp_path / "a.html"), tmp_path / "shot.png"
-    options = ["--headless", "--no-sandbox", "--disable-background-networking", "--enable-unsafe-swiftshader"]
-    options += [f"--user-data-dir={tmp_path / 'profile'}", "--window-size=640,480", f"--screenshot={shot}"]
-    subprocess.run(["chromium", *options, page.as_uri()], capture_output=True, check=True, timeout=120)
-    figure = Image.open(shot).crop((0, 60, 640, 380))
-    (_, left), (_, right) = pixels_of(figure, "left"), pixels_of(figure, "right")
-    assert min(len(left), len(right)) > 100
-    assert left.mean() > right.mean()
 
 
 @pytest.mark.parametrize(("fps", "frames"), [(None, 11), (30, 16)])
