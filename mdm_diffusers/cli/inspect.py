@@ -1,6 +1,9 @@
 """`mdm inspect`."""
 
+import sys
 from pathlib import Path
+
+from mdm_diffusers.files import as_path
 
 
 def inspect(
@@ -17,4 +20,9 @@ def inspect(
     """
     from mdm_diffusers.formats.inspection import describe
 
-    print(describe(file, clip, mapping, "tree" if tree else "mapping" if as_mapping else "summary"))
+    text = describe(as_path(file), clip, mapping, "tree" if tree else "mapping" if as_mapping else "summary")
+    if (
+        as_mapping and (sys.stdout.encoding or "").lower() != "utf-8"
+    ):  # with TOML's escapes it is still UTF-8 when saved
+        text = "".join(letter if letter.isascii() else f"\\U{ord(letter):08x}" for letter in text)
+    print(text)

@@ -2,6 +2,8 @@
 
 import atexit
 import gc
+import io
+import re
 import sys
 import warnings
 from collections.abc import Callable, Iterator, Sequence
@@ -21,6 +23,8 @@ from mdm_diffusers.cli.push import push
 from mdm_diffusers.cli.studio import studio
 from mdm_diffusers.cli.styles import styles
 from mdm_diffusers.training.config import StyleTrainingConfig
+
+_OUT_OF_MEMORY = re.compile("out of memory|DefaultCPUAllocator|bad_alloc")  # as torch reports it, on each device
 
 
 def train(config: Annotated[StyleTrainingConfig, tyro.conf.arg(name="")]) -> None:
@@ -55,6 +59,10 @@ def plain_errors() -> Iterator[None]:
             yield
         except (ValueError, OSError) as error:
             sys.exit(f"Error: {error}")
+        except (MemoryError, RuntimeError) as error:
+            if isinstance(error, RuntimeError) and not _OUT_OF_MEMORY.search(str(error)):
+                raise
+            sys.exit("Error: Out of memory. Ask for shorter or fewer motions, or in training for a lower --batch-size.")
         except KeyboardInterrupt:
             sys.exit(130)
 
@@ -63,6 +71,8 @@ def main(args: Sequence[str] | None = None) -> None:
     if args is None:  # the process is ours: searching all of torch's objects for garbage would cost seconds
         gc.set_threshold(*gc.get_threshold()[:2], 1000)
         atexit.register(gc.freeze)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a Windows pipe cannot encode every name
+        sys.stdout.reconfigure(errors="backslashreplace")
     with plain_errors():
         tyro.extras.subcommand_cli_from_dict(
             COMMANDS, prog="mdm", description="Text to 3D human motion, in any style.", args=args

@@ -3,49 +3,68 @@
 import re
 import sys
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from mdm_diffusers.cli.options import Destination, Sampling
+from mdm_diffusers.files import as_path, check_file_name
 from mdm_diffusers.limits import DEFAULT_SECONDS
 from mdm_diffusers.pipeline.plans import Clip
-from mdm_diffusers.tables import Parser, integer, number, read_lines, read_records, text
+from mdm_diffusers.tables import DOCUMENTS, Parser, integer, is_comment, number, read_lines, read_records, text
 
 _NAME = "{name}"
-_TABLES = (".csv", ".tsv", ".json", ".toml")
+_HEADER = re.compile(r'(?=.*\b(prompt|text)\b)"?\w+"?( *[,;|] *"?\w+"?)+', re.I)
 _BATCH_FRAMES = 4000
 
 
-def read_prompts(path: Path, seconds: float, seed: int, loop: bool = False) -> list[Clip]:
+def read_prompts(
+    path: Path, seconds: float, seed: int, loop: bool = False, check: Callable[[Clip], None] | None = None
+) -> list[Clip]:
     """One prompt a line, or a table with the columns prompt, name, seconds and seed.
 
     By default rows are named by their number, from 00001, last `seconds`, and count up from `seed`.
+    What `check` raises for a row is reported with its line.
     """
     clips: dict[str, Clip] = {}
 
     def add(**cells: Any) -> None:
         cells = {"name": f"{len(clips) + 1:05}", "seconds": seconds, "seed": (seed + len(clips)) % 2**63, **cells}
         clip = Clip(**cells, loop=loop)
-        if re.search(r'[<>:"/\\|?*]|^\.', clip.name):
-            raise ValueError(f"{clip.name!r} cannot be a file's name. Use letters, digits, _ and -")
+        check_file_name(clip.name)
         if clips.setdefault(clip.name.casefold(), clip) is not clip:  # some file systems ignore case
             raise ValueError(f"two rows are named {clip.name!r}. Rename one")
+        if check:
+            check(clip)
 
-    if path.suffix.lower() in _TABLES or not path.is_file():
+    if (lines := _plain_lines(as_path(path))) is None:
         columns: dict[str, Parser] = {"prompt": text, "name": text, "seconds": number, "seed": integer}
         read_records(path, columns, 1, add, {"text": "prompt", "length": "seconds", "duration": "seconds"})
     else:
-        for index, line in enumerate(map(str.strip, read_lines(path)), start=1):
+        for index, line in lines:
             try:
-                if line:
-                    add(prompt=line)
+                add(prompt=line)
             except ValueError as error:
                 raise ValueError(f"{path}, line {index}: {error}") from None
     if not clips:
         raise ValueError(f"{path} has no prompts. Write one on each line.")
     return list(clips.values())
+
+
+def _plain_lines(path: Path) -> list[tuple[int, str]] | None:
+    """The prompts with their line numbers; or None if the file is a table, by its extension, its tabs or its header."""
+    if path.suffix.lower() in (".csv", ".tsv", *DOCUMENTS) or not path.is_file():
+        return None
+    numbered = enumerate(map(str.strip, read_lines(path)), start=1)
+    lines = [(index, line) for index, line in numbered if line and not is_comment(line)]
+    if lines and lines[0][1].startswith(("{", "[")):
+        raise ValueError(f"{path} looks like JSON. Give it the extension .json, or .jsonl if each line is a row.")
+    if lines and lines[0][1].lower() in ("prompt", "text"):
+        del lines[0]
+    is_table = any("\t" in line or _HEADER.fullmatch(line) for _, line in lines)
+    return None if is_table else lines
 
 
 def generate_all(path: Path, seconds: float | None, loop: bool, destination: Destination, sampling: Sampling) -> None:
@@ -60,7 +79,8 @@ def generate_all(path: Path, seconds: float | None, loop: bool, destination: Des
         return Path(str(pattern).replace(_NAME, clip.name))
 
     sampling.check()
-    clips = read_prompts(path, seconds or DEFAULT_SECONDS, sampling.chosen_seed, loop)
+    read = partial(read_prompts, path, seconds or DEFAULT_SECONDS, sampling.chosen_seed, loop)
+    clips = read()
     (destination := replace(destination, output=output(clips[0]))).check()
 
     import torch
@@ -70,6 +90,13 @@ def generate_all(path: Path, seconds: float | None, loop: bool, destination: Des
     from mdm_diffusers.motion.motion import FPS
 
     pipe, options = sampling.load(), sampling.arguments()
+
+    def check(clip: Clip) -> None:
+        pipe.check_prompt(clip.prompt)
+        if output(clip).exists():
+            replace(destination, output=output(clip), character=destination.performer).check()
+
+    read(check)  # again, now that the model can judge: no row may stop the run midway
     export_options = {name: value for name, value in destination.arguments().items() if name != "path"}
     pipe.set_progress_bar_config(disable=True)
     with tqdm(desc="Motions", total=len(clips), disable=None, delay=1) as progress:

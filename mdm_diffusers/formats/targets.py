@@ -1,7 +1,9 @@
 """What a motion can be exported to. This module imports nothing heavy, so a command can fail early."""
 
 import os
+import shutil
 from collections.abc import Collection
+from contextlib import suppress
 from pathlib import Path
 
 from mdm_diffusers.files import PathLike, as_path, check_writable
@@ -80,8 +82,15 @@ def check_character(path: PathLike) -> None:
 
 
 def check_converter(path: PathLike) -> None:
-    """Raise `ValueError` if a file needs Blender and there is none."""
+    """Raise `ValueError` if a file needs Blender or ffmpeg and there is none."""
     if Path(path).suffix.lower() == ".fbx":
         from mdm_diffusers.formats.fbx import blender_command
 
         blender_command()
+    elif Path(path).suffix.lower() == ".mp4":
+        import imageio_ffmpeg
+
+        with suppress(RuntimeError):
+            if shutil.which(imageio_ffmpeg.get_ffmpeg_exe()):
+                return
+        raise ValueError("MP4 needs ffmpeg. Put it on the PATH or name it in IMAGEIO_FFMPEG_EXE, or write a .gif.")

@@ -21,10 +21,10 @@ from mdm_diffusers.pipeline.requests import Direction, Request, Segment, checked
 from mdm_diffusers.pipeline.schedule import clarities, start_schedule, step_without_noise
 from mdm_diffusers.pipeline.steering import Steering
 from mdm_diffusers.pipeline.storage import StoredPipeline
-from mdm_diffusers.pipeline.text import DEFAULT_TEXT_ENCODER, encode_prompts, pad
+from mdm_diffusers.pipeline.text import DEFAULT_TEXT_ENCODER, encode_prompts, pad, tokenize
 from mdm_diffusers.pipeline.windows import Stretch, Window, lay_out
 from mdm_diffusers.styles.lora import ActiveStyle
-from mdm_diffusers.styles.prompts import is_blank, keep_tokens
+from mdm_diffusers.styles.prompts import check_prompt, is_blank, keep_tokens, with_styles
 
 Generators = torch.Generator | list[torch.Generator] | None
 Waypoints = Sequence[Sequence[float | None]]
@@ -94,6 +94,15 @@ class StylizedMotionPipeline(StoredPipeline):
         """The text states (tokens, width) of each prompt, given the embeddings of its style `tokens`."""
         self._load_text_encoder()
         return encode_prompts(prompts, self.text_encoder, self.tokenizer, tokens or {}, bfloat16=self.config.bfloat16)
+
+    def check_prompt(self, prompt: str) -> None:
+        """Raise the `ValueError` that generating from `prompt` in the active styles would."""
+        self._load_text_encoder()
+        assert self.text_encoder is not None
+        known = [token for style in self.active_styles for token in style.tokens]
+        check_prompt(prompt, known)
+        worded = with_styles(prompt, [style.tokens for style in self.active_styles if style.strength])
+        tokenize(worded, self.tokenizer, known, self.text_encoder.config.max_position_embeddings)
 
     def __call__(
         self,

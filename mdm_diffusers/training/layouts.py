@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from mdm_diffusers.formats.load import LOADERS
-from mdm_diffusers.tables import number, read_lines, read_table, whole_number
+from mdm_diffusers.tables import is_note, number, read_lines, read_table, text, whole_number
 
 # 100STYLE's takes. Its transition takes, TR1 to TR3, are never used.
 MOVEMENTS = {
@@ -18,7 +18,7 @@ _TAKE_NAME = re.compile(rf"(?P<style>.+)_(?P<take>{'|'.join(MOVEMENTS)}|TR\d)(_\
 _100STYLE_FPS = 60
 _SPLITS = ("train", "test", "val", "valid", "validation", "dev", "eval")
 _COLUMNS = ("file_name", "text", "caption", "start", "end", "split")
-_MEANT_AS_COLUMN = re.compile(r"text|caption|prompt|description|start|(?<![a-z])end|stop")
+_METADATA = ("metadata.csv", "metadata.tsv", "metadata.jsonl", "metadata.json", "metadata.txt")
 
 
 @dataclass(frozen=True)
@@ -42,15 +42,19 @@ def list_entries(folder: Path, split: str, style: str | None, problems: list[str
     if not folder.is_dir():
         raise FileNotFoundError(f"There is no folder {folder}.")
     named = {path.name.lower(): path for path in folder.iterdir()}
-    if "metadata.csv" in named:
-        return _from_metadata(named["metadata.csv"], split, problems)
+    table = next((named[name] for name in _METADATA if name in named), None)
+    for other in sorted(path for path in named.values() if path.stem.lower() == "metadata" and path != table):
+        cure = f"Only {table.name} is." if table else "Save it as metadata.csv."
+        warnings.warn(f"{other} is not read. {cure}", stacklevel=2)
+    if table:
+        return _from_metadata(table, split, problems)
     if "100style_name_dict.txt" in named:
         return _from_smoodi(named["100style_name_dict.txt"], named.get(f"{split}_100style_full.txt"), style)
     if "new_joint_vecs" in named and "texts" in named:
         entries = _from_humanml3d(named["new_joint_vecs"], named["texts"], named.get(f"{split}.txt"), problems)
         mirrored = {f"M{entry.path.stem}" for entry in entries if style}  # for a style, mirroring is an option
         return [entry for entry in entries if entry.path.stem not in mirrored]
-    if inner := min(folder.rglob("metadata.csv"), default=None):
+    if inner := min((path for path in folder.glob("*/**/*") if path.name.lower() in _METADATA), default=None):
         warnings.warn(f"{inner} is not read. For its captions and cuts, name its own folder as the data.", stacklevel=2)
     return _from_file_names(named.get("new_joint_vecs", folder), style, problems)
 
@@ -72,23 +76,26 @@ def _from_metadata(table: Path, split: str, problems: list[str]) -> list[Entry]:
     unlisted = set(files.values())
     files = {_folded(name): path for name, path in files.items()} | files
     entries, rows = [], read_table(table, "file_name")
-    if unread := sorted(filter(_MEANT_AS_COLUMN.search, {column for _, row in rows for column in row} - {*_COLUMNS})):
-        warnings.warn(f"{table}: the column {unread[0]} is not read. These are: {', '.join(_COLUMNS)}.", stacklevel=2)
-    for line, row in rows:
-        name = row.get("file_name", "").replace("\\", "/").removeprefix("./")
-        path = files.get(name, files.get(_folded(name)))
-        unlisted.discard(path)  # type: ignore[arg-type]
-        if (its_split := (row.get("split") or "train").lower()) != split and its_split in _SPLITS:
-            continue
+    for column in sorted({column for _, row in rows for column, cell in row.items() if cell} - {*_COLUMNS}):
+        if not is_note(column) and column.rpartition("_")[2] not in ("", "id"):
+            warnings.warn(f"{table}: the column {column} is not read. These are: {', '.join(_COLUMNS)}.", stacklevel=2)
+    for place, row in rows:
         try:
-            if its_split != split:
+            name = text(row.get("file_name")).replace("\\", "/").removeprefix("./")
+            path = files.get(name, files.get(_folded(name)))
+            unlisted.discard(path)  # type: ignore[arg-type]
+            if (its_split := text(row.get("split")).lower() or "train") not in _SPLITS:
                 raise ValueError(f"the split {its_split!r} is none of {', '.join(_SPLITS)}")
+            if its_split != split:
+                continue
             if path is None:
                 raise ValueError(f"the folder has no motion file {name!r}")
-            caption = row.get("text") or row.get("caption") or None
-            entries.append(Entry(path, caption, number(row.get("start")), number(row.get("end"))))
+            captions = row.get("text") or row.get("caption") or ""
+            stretch = number(row.get("start")), number(row.get("end"))
+            for caption in captions if isinstance(captions, list) else [captions]:
+                entries.append(Entry(path, text(caption) or None, *stretch))
         except ValueError as error:
-            problems.append(f"{table}, line {line}: {error}. Correct or remove that row.")
+            problems.append(f"{table}, {place}: {error}. Correct or remove that row.")
     if unlisted:
         warnings.warn(f"{table} does not list {len(unlisted)} file(s), such as {min(unlisted).name}.", stacklevel=2)
     return entries
@@ -142,13 +149,13 @@ def _from_humanml3d(features: Path, texts: Path, listing: Path | None, problems:
     ids = [line.strip() for line in read_lines(listing)] if listing else [path.stem for path in _motion_files(features)]
     entries = []
     for name in filter(None, ids):
-        text = texts / f"{name}.txt"
+        captions = texts / f"{name}.txt"
         try:
-            for line in filter(str.strip, read_lines(text)):
+            for line in filter(str.strip, read_lines(captions)):
                 caption, _, start, end = line.strip().rsplit("#", 3)
                 entries.append(Entry(features / f"{name}.npy", caption, number(start) or 0, number(end) or None))
         except (OSError, ValueError):
-            problems.append(f"{text} is missing, or has a line that is not caption#tokens#from#to in UTF-8. Repair it.")
+            problems.append(f"{captions} is missing, or a line is not caption#tokens#from#to in UTF-8. Repair it.")
     return entries
 
 

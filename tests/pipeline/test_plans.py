@@ -115,7 +115,7 @@ def test_any_row_is_read_or_refused_by_name(tmp_path_factory, row):
         (read_manifest, "a.json", '[{"name": "a",}]', "not valid JSON.*line 1"),
         (read_manifest, "a.json", "[" * 10**5, "not valid JSON"),
         (read_manifest, "a.json", '{"name": "a", "prompt": "b"}', "one list of rows"),
-        (read_timeline, "a.json", '[["walks", 1], "sits"]', "row 2: it must be an object"),
+        (read_timeline, "a.json", '[["walks", 1], true]', "row 2: it must be an object"),
         (read_timeline, "a.toml", "[[a]\n", "not valid TOML"),
         (read_timeline, "a.csv", "prompt,seconds\na,3000\nb,3000", "lasts 6000 s"),
         (read_timeline, "a.csv", "prompt,seconds\na,0", "line 2: seconds must be"),

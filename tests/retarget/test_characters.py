@@ -207,12 +207,12 @@ def test_the_file_is_kept_and_no_clip_is_replaced(tmp_path, hero):
 def test_linked_files_are_packed_in(tmp_path, hero):
     document = Gltf.read(hero)
     (tmp_path / "hero.bin").write_bytes(document.binary)
-    (tmp_path / "skin.png").write_bytes(b"pixels")
-    document.json |= {"buffers": [{"uri": "hero.bin", "byteLength": 4}], "images": [{"uri": "skin.png"}]}
+    (tmp_path / "skin.WEBP").write_bytes(b"pixels")
+    document.json |= {"buffers": [{"uri": "hero.bin", "byteLength": 4}], "images": [{"uri": "skin.WEBP"}]}
     (tmp_path / "hero.gltf").write_text(json.dumps(document.json))
     result = Gltf.read(export_motion(Motion(WALK), tmp_path / "out/a.glb", character=tmp_path / "hero.gltf"))
     assert result.binary.startswith(document.binary)
-    assert result.json["images"] == [{"uri": "data:image/png;base64,cGl4ZWxz"}]
+    assert result.json["images"] == [{"uri": "data:image/webp;base64,cGl4ZWxz"}]
 
 
 @pytest.mark.parametrize("who", ["mannequin", "root bone", "armature"])

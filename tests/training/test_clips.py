@@ -53,11 +53,23 @@ def test_metadata_as_people_save_it(tmp_path, table):
     assert spans(tmp_path, split="test") == [("b", 0, 100, "x")]
 
 
+@pytest.mark.parametrize(
+    "files",
+    [
+        {"metadata.tsv": "file_name\ttext\tend\na.npy\twalks\t2.5"},
+        {"metadata.jsonl": '{"file_name": "a.npy", "text": "walks", "start": null, "end": 2.5}\n'},
+        {"metadata.json": '[{"file_name": "a.npy", "text": ["walks"], "end": 2.5}]'},
+    ],
+)
+def test_metadata_in_other_formats(tmp_path, files):
+    assert spans(write(tmp_path, {"a.npy": WALK} | files)) == [("a", 0, 50, "walks")]
+
+
 @given(text=st.text('ab,;"\t|é<', min_size=1).filter(str.strip), delimiter=st.sampled_from(",;\t"))
 def test_any_quoted_cell_is_read_back(tmp_path_factory, text, delimiter):
     quoted = text.replace('"', '""')
     folder = write(tmp_path_factory.getbasetemp(), {"t.csv": f'file_name{delimiter}text\na{delimiter}"{quoted}"\n'})
-    assert read_table(folder / "t.csv", "file_name") == [(2, {"file_name": "a", "text": text.strip()})]
+    assert read_table(folder / "t.csv", "file_name") == [("line 2", {"file_name": "a", "text": text.strip()})]
 
 
 def test_all_bad_clips_are_listed_together(tmp_path):
@@ -92,8 +104,10 @@ def test_an_ambiguous_table_is_refused(tmp_path, table, message):
 @pytest.mark.parametrize(
     ("files", "message"),
     [
-        ({"metadata.csv": "file_name,Start (s),gender\na.npy,1,f"}, r"column start_\(s\) is not read"),
+        ({"metadata.csv": "file_name,Start (s),notes\na.npy,1,f"}, r"column start_\(s\) is not read"),
         ({"metadata.csv": "file_name,end\na.npy,100"}, "lasts 5 s, but its table has it end at 100 s"),
+        ({"metadata.csv": "file_name,label,take_id\na.npy,walks,7"}, "column label is not read"),
+        ({"metadata.xlsx": "PK"}, "metadata.xlsx is not read. Save it as metadata.csv"),
         ({"inner/metadata.csv": "file_name"}, "metadata.csv is not read"),
     ],
 )
