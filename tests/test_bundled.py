@@ -8,7 +8,9 @@ from huggingface_hub import ModelCard
 
 from mdm_diffusers import StylizedMotionPipeline
 from mdm_diffusers.bundled import bundled
-from mdm_diffusers.evaluation.actions import ACTIONS, Body
+from mdm_diffusers.evaluation.actions import EVERYDAY
+from mdm_diffusers.evaluation.body import Body
+from mdm_diffusers.evaluation.protocol import wordings
 
 
 @pytest.fixture(scope="module")
@@ -45,8 +47,8 @@ def test_each_style_is_small_has_a_card_and_was_trained_on_this_base(pipe, name)
 
 
 def test_everyday_prompts_give_their_actions(pipe):
-    motions = generate(pipe, [action.validation[0] for action in ACTIONS.values()])
-    assert fmean(action.passes(Body(motion)) for action, motion in zip(ACTIONS.values(), motions, strict=True)) > 0.85
+    motions = generate(pipe, [wordings("validation")["everyday"][name][0] for name in EVERYDAY])
+    assert fmean(passes(Body(motion)) for passes, motion in zip(EVERYDAY.values(), motions, strict=True)) > 0.85
 
 
 @pytest.mark.parametrize("style", ["chicken", "old"])

@@ -67,3 +67,8 @@ def foot_skating(joints: Tensor, length: int | None = None) -> float:
 def jerk(joints: Tensor) -> float:
     """The mean size of the joints' third derivative, in m/s^3."""
     return joints.diff(n=3, dim=0).norm(dim=-1).mean().item() * FPS**3
+
+
+def peak_speed(joints: Tensor, of: Sequence[int]) -> float:
+    """The highest speed of any of the joints `of`, between two frames at 20 fps."""
+    return joints[:, list(of)].diff(dim=0).norm(dim=-1).max().item() * FPS

@@ -1,6 +1,9 @@
 """What a row of a table is measured on. The command's options come from here, so this module does not import torch."""
 
+import tomllib
 from dataclasses import dataclass
+from functools import cache
+from importlib.resources import files
 from typing import Literal
 
 Split = Literal["validation", "test"]
@@ -15,6 +18,12 @@ NEUTRAL = "neutral"
 MAX_FRAMES = 196
 RESULTS = ("results.json", "results.md", "trade-off.png", "sheets")
 JOBS_NAME, PROMPTS_NAME = "finished-jobs", "prompts.jsonl"
+
+
+@cache
+def wordings(split: Split) -> dict[str, dict[str, list[str]]]:
+    """The prompts of the tests, by the group of tests and then by name."""
+    return tomllib.loads((files("mdm_diffusers.evaluation") / f"wordings/{split}.toml").read_text(encoding="utf-8"))
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -11,9 +11,10 @@ import torch
 from torch import Tensor
 
 from mdm_diffusers.evaluation import metrics
-from mdm_diffusers.evaluation.actions import ACTIONS, Body
+from mdm_diffusers.evaluation.actions import EVERYDAY
 from mdm_diffusers.evaluation.assets import Assets, Item
-from mdm_diffusers.evaluation.protocol import MAX_FRAMES, Protocol
+from mdm_diffusers.evaluation.body import Body
+from mdm_diffusers.evaluation.protocol import MAX_FRAMES, Protocol, wordings
 from mdm_diffusers.motion.cleanup import cleaned_joints
 from mdm_diffusers.motion.features import NUM_FEATURES, features_to_joints
 from mdm_diffusers.motion.motion import FPS, Motion
@@ -93,7 +94,7 @@ def draw_cases(assets: Assets, protocol: Protocol, seed: int) -> list[Case]:
     for item in rng.permutation(len(items))[: protocol.captions].tolist():
         caption = int(rng.integers(len(items[item].captions)))
         cases.append(Case(items[item].captions[caption], len(items[item].features), "", None, item, caption))
-    prompts = [(name, prompt) for name, action in ACTIONS.items() for prompt in getattr(action, protocol.split)]
+    prompts = [(name, prompt) for name, its in wordings(protocol.split)["everyday"].items() for prompt in its]
     for name, prompt in (prompts[index] for index in rng.permutation(len(prompts))):
         cases += [Case(prompt, _ACTION_FRAMES, "", name)] * protocol.action_repeats
     return [replace(case, style=styles[(index + seed) % len(styles)]) for index, case in enumerate(cases)]
@@ -149,7 +150,7 @@ def score_seed(system: System | None, assets: Assets, protocol: Protocol, seed: 
         for each, motion in zip(outputs, motions, strict=True)
     ]
     places = metrics.ranks(assets.classifier.score(features), torch.tensor([assets.labels[c.style] for c in cases]))
-    passed = [c.action and bool(ACTIONS[c.action].passes(Body(m))) for c, m in zip(cases, motions, strict=True)]
+    passed = [c.action and bool(EVERYDAY[c.action](Body(m))) for c, m in zip(cases, motions, strict=True)]
     count = sum(not case.action for case in cases)
 
     figures = _style_figures(cases, places, assets) if system else _real_style_figures(assets, protocol)

@@ -6,7 +6,9 @@ import torch
 from bodies import turned, walk
 
 from mdm_diffusers import Motion, load_motion
-from mdm_diffusers.evaluation.actions import ACTIONS, Body
+from mdm_diffusers.evaluation.actions import EVERYDAY
+from mdm_diffusers.evaluation.body import Body
+from mdm_diffusers.evaluation.protocol import wordings
 from mdm_diffusers.training.geometric_captions import _PHRASES, captions_for
 
 
@@ -14,11 +16,13 @@ def words(text):
     return " ".join(re.findall("[a-z]+", text.lower()))
 
 
-PROMPTS = {words(prompt) for action in ACTIONS.values() for prompt in action.validation + action.test}
+PROMPTS = {
+    words(prompt) for split in ("validation", "test") for its in wordings(split)["everyday"].values() for prompt in its
+}
 
 
 def passed(joints):
-    return {name for name, action in ACTIONS.items() if action.passes(Body(Motion(joints)))}
+    return {name for name, passes in EVERYDAY.items() if passes(Body(Motion(joints)))}
 
 
 def test_the_action_tests_tell_directions_apart():

@@ -15,7 +15,7 @@ from tiny import random_adapter, tiny_pipeline
 
 from mdm_diffusers import Motion, load_motion
 from mdm_diffusers.cli.main import main
-from mdm_diffusers.evaluation.actions import ACTIONS
+from mdm_diffusers.evaluation.actions import EVERYDAY
 from mdm_diffusers.evaluation.assets import ASSETS_NAME, OurAssets
 from mdm_diffusers.evaluation.base_report import score_base_seed
 from mdm_diffusers.evaluation.build import build_assets, split_clip
@@ -122,7 +122,7 @@ def test_prompts_are_shared_out_evenly_in_batches_of_like_length(assets):
     protocol = replace(SMALL, action_repeats=2)
     cases = draw_cases(assets, protocol, 0)
     assert cases == draw_cases(assets, protocol, 0) != draw_cases(assets, protocol, 1)
-    assert len(cases) == 32 + 4 * len(ACTIONS) and len({case.item for case in cases[:32]}) == 32
+    assert len(cases) == 32 + 4 * len(EVERYDAY) and len({case.item for case in cases[:32]}) == 32
     assert sum(case.style == "old" for case in cases[:32]) == 16
     batches = list(requests(cases, 8, 0))
     assert sorted(index for indices, *_ in batches for index in indices) == list(range(len(cases)))
