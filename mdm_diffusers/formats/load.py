@@ -1,4 +1,4 @@
-"""`load_motion`: a file to a `Motion` at 20 fps on the canonical skeleton."""
+"""`load_motion`: a file to a `Motion` on the canonical skeleton."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -36,13 +36,16 @@ class Performance:
     first: int
 
 
-def load_motion(path: PathLike, *, clip: str | None = None, mapping: PathLike | RigMapping | None = None) -> Motion:
+def load_motion(
+    path: PathLike, *, clip: str | None = None, mapping: PathLike | RigMapping | None = None, fps: float | None = FPS
+) -> Motion:
     """Read any humanoid's motion from BVH, glTF or FBX, or a `.npy` of HumanML3D joints or features at 20 fps.
 
     Args:
         path: The file.
         clip: The name of the clip, if a glTF or FBX file holds several. By default, one that has the file's name.
         mapping: A mapping file that overrides what is recognised. By default, the one beside `path`, if any.
+        fps: The result's frame rate. None keeps the file's own.
 
     Raises:
         FileNotFoundError: There is no such file.
@@ -54,8 +57,8 @@ def load_motion(path: PathLike, *, clip: str | None = None, mapping: PathLike | 
             motion = _load_npy(path)
         else:
             performance = study(read_take(path, overrides), overrides)
-            motion = to_motion(performance.take, performance.found, performance.first)
-        motion = motion.resampled(FPS)
+            motion = to_motion(performance.take, performance.found, performance.first, fps)
+        motion = motion.resampled(motion.fps if fps is None else fps)
         return replace(motion, joints=to_canonical_skeleton(motion.joints))
 
 

@@ -4,8 +4,10 @@ Each foot gets a corrected track, the body moves as little as it must, and the l
 Lengths are in metres and speeds in metres a frame, at 20 fps.
 """
 
+from dataclasses import replace
+
 import torch
-from scipy.ndimage import binary_closing, binary_opening
+from scipy.ndimage import binary_closing
 from torch import Tensor
 from torch.nn.functional import normalize, pad
 
@@ -18,13 +20,17 @@ from mdm_diffusers.motion.kinematics import (
     LIMB_ROOTS,
     TOES,
     WRISTS,
+    aligned_rotations,
     bone_directions,
     fit_skeleton,
+    grounded_rotations,
     hinge_axes,
     posed,
     reach,
 )
-from mdm_diffusers.motion.signals import blur, envelope, fit_tracks, peak, ramp
+from mdm_diffusers.motion.motion import Motion
+from mdm_diffusers.motion.rotations import slerp
+from mdm_diffusers.motion.signals import blur, envelope, fit_tracks, lasting, peak, ramp
 
 _UP = torch.tensor([0.0, 1.0, 0.0])
 _LEVEL = 1 - _UP
@@ -77,6 +83,18 @@ def clean_up(joints: Tensor, contacts: Tensor | None = None, held: Tensor | None
     return joints.to(original)
 
 
+def cleaned(motion: Motion, contacts: Tensor | None = None, held: Tensor | None = None) -> Motion:
+    """`clean_up` for a whole 20 fps `Motion`. Its rotations follow the bones, and keep soles and hands on the floor."""
+    joints = clean_up(motion.joints, contacts, held)
+    if motion.rotations is None:
+        return replace(motion, joints=joints)
+    positions, own = joints.cpu().float(), motion.rotations.detach().cpu().float()
+    rotations = grounded_rotations(positions, own)
+    if held is not None and held.any():
+        rotations = aligned_rotations(positions, slerp(rotations, own, held))
+    return replace(motion, joints=joints, rotations=rotations)
+
+
 def cleaned_joints(features: Tensor, held: Tensor | None = None) -> Tensor:
     """Generated features (frames, 263) as cleaned-up joints. `held` is as in `clean_up`."""
     return clean_up(features_to_joints(features), features[:, CONTACTS], held)
@@ -97,11 +115,6 @@ def _pivot_steps(ankles: Tensor, toes: Tensor) -> Tensor:
     return torch.lerp(toes.diff(dim=0), ankles.diff(dim=0), on_heel[..., None])
 
 
-def _lasting(mask: Tensor, steps: int) -> Tensor:
-    """The runs in `mask` (steps, 2) that are at least `steps` long."""
-    return torch.from_numpy(binary_opening(mask.numpy(), [[True]] * steps))
-
-
 def _planted(joints: Tensor, contacts: Tensor | None) -> Tensor:
     """Whether each foot should stay where it is from one frame to the next, (frames - 1, 2)."""
     steps = _pivot_steps(joints[:, ANKLES], joints[:, TOES])
@@ -120,14 +133,14 @@ def _planted(joints: Tensor, contacts: Tensor | None) -> Tensor:
     bearing = low & slow & (speed < other_speed + (0.5 * body_speed).clamp(min=0.012))
     # Higher up, only a foot that is still and under the body can be standing on something.
     under_body = _midway(joints[:, LIMB_ROOTS[:2], 1] - soles) > 0.45
-    resting = _lasting((blur(steps, 1).norm(dim=-1) < 0.012) & under_body & (_midway(soles) >= _STEP_HEIGHT), 4)
+    resting = lasting((blur(steps, 1).norm(dim=-1) < 0.012) & under_body & (_midway(soles) >= _STEP_HEIGHT), 4)
     planted = bearing | resting
     return planted | (torch.from_numpy(binary_closing(planted.numpy(), [[True]] * 4)) & low & slow)  # no twitches
 
 
 def _body_shift(joints: Tensor, planted: Tensor, grounded: Tensor) -> Tensor:
     """The move (frames, 3) that stops a standing body from drifting, hovering or sinking."""
-    standing = _lasting(planted, 20)[..., None]
+    standing = lasting(planted, 20)[..., None]
     slip = (_pivot_steps(joints[:, ANKLES], joints[:, TOES]) * standing).sum(dim=1) / standing.sum(dim=1).clamp(min=1)
     drift = blur(pad(slip * _LEVEL, (0, 0, 1, 0)), 2).cumsum(dim=0)
 

@@ -1,7 +1,7 @@
-"""Joint rotations from joint positions, and two-bone inverse kinematics. CPU tensors in float32.
+"""Joint rotations that fit joint positions, and two-bone inverse kinematics. CPU tensors in float32.
 
 Rotations are relative to `skeleton.T_POSE`, in which every joint's axes are the world's. Positions leave the twist
-of each bone open, so it is chosen as a body would: knees and elbows are hinges, and soles lie flat on the floor.
+of each bone open. Where a motion does not give it, it is guessed: knees and elbows are hinges, and soles lie flat.
 """
 
 import math
@@ -16,8 +16,8 @@ from torch.nn.functional import normalize
 
 from mdm_diffusers.motion import skeleton as sk
 from mdm_diffusers.motion.motion import FPS, Motion
-from mdm_diffusers.motion.rotations import arc, basis, rotate
-from mdm_diffusers.motion.signals import fit_tracks, ramp
+from mdm_diffusers.motion.rotations import arc, basis, rotate, slerp
+from mdm_diffusers.motion.signals import fit_tracks, interpolated, ramp
 
 # The four limbs, always in this order: left leg, right leg, left arm, right arm.
 LIMB_ROOTS = [sk.L_HIP, sk.R_HIP, sk.L_SHOULDER, sk.R_SHOULDER]
@@ -155,23 +155,28 @@ def reach(pelvis: Tensor, directions: Tensor, targets: Tensor, axes: Tensor) -> 
     return posed(pelvis, bones)
 
 
-def at_frame_rate(motion: Motion, fps: float) -> Motion:
-    """As `Motion.resampled`, but bones turn rather than stretch, and feet stay planted between the frames."""
-    if fps == motion.fps or len(motion.joints) == 1:
+def at_frame_rate(motion: Motion, fps: float, closed: bool = False) -> Motion:
+    """As `Motion.resampled`, but bones rotate rather than stretch, and feet stay planted between the frames."""
+    times = motion.frame_times(fps, closed) * motion.fps
+    if len(motion.joints) == 1 or (fps == motion.fps and len(times) == len(motion.joints)):
         return motion.resampled(fps)
     if motion.cycle is not None:
         whole, frames = motion.unrolled(fps)
-        return Motion(at_frame_rate(whole, fps).joints[frames], fps, motion.cycle)
-    joints = motion.resampled(fps).joints
-    trunk, directions = fit_skeleton(joints)
+        return replace(at_frame_rate(whole, fps).cropped(frames.start, frames.stop), cycle=motion.cycle)
+    result = motion.resampled(fps, closed)
+    pelvis, (trunk, directions) = result.joints[:, sk.PELVIS], fit_skeleton(result.joints)
     # Unlike a spline, this curve never overshoots: a foot neither slips nor dips as it lands.
-    curve = PchipInterpolator(range(len(motion.joints)), motion.joints[:, ANKLES + TOES].numpy())
-    times = (torch.arange(len(joints)).double() * motion.fps / fps).numpy()
-    ankles, toes = torch.from_numpy(curve(times)).float().chunk(2, dim=1)
+    feet = interpolated(motion.joints[:, ANKLES + TOES], times, PchipInterpolator)
+    feet[..., 1].clamp_(min=min(0, motion.joints[:, TOES, 1].min().item()))
+    ankles, toes = feet.chunk(2, dim=1)
     directions[:, TOES] = normalize(toes - ankles, dim=-1)
-    targets = posed(joints[:, sk.PELVIS], directions)[:, LIMB_ENDS]
+    targets = posed(pelvis, directions)[:, LIMB_ENDS]
     targets[:, :2] = toes - directions[:, TOES] * sk.BONE_LENGTHS[TOES, None]
-    return Motion(reach(joints[:, sk.PELVIS], directions, targets, hinge_axes(directions, trunk, fps)), fps)
+    joints = reach(pelvis, directions, targets, hinge_axes(directions, trunk, fps))
+    if fps == motion.fps:
+        joints[: len(motion.joints)] = motion.joints
+    rotations = None if result.rotations is None else aligned_rotations(joints, result.rotations)
+    return replace(result, joints=joints, rotations=rotations)
 
 
 def aligned_rotations(joints: Tensor, rotations: Tensor) -> Tensor:
@@ -213,8 +218,25 @@ def with_standard_arms(motion: Motion) -> Motion:
     return replace(motion, rotations=rotations)
 
 
+def rotations_of(motion: Motion) -> Tensor:
+    """The motion's own rotations (frames, 22, 3, 3), or a guess from its positions if it has none."""
+    if motion.rotations is None:
+        return world_rotations(motion.joints, motion.fps)
+    return aligned_rotations(motion.joints, motion.rotations)
+
+
+def grounded_rotations(joints: Tensor, rotations: Tensor) -> Tensor:
+    """As `aligned_rotations`, but near the floor soles level, toes bend, and hands bend back rather than enter it."""
+    world, toe_heights = aligned_rotations(joints, rotations), joints[:, TOES, 1]
+    feet, toes = _feet(world[:, ANKLES], bone_directions(joints), toe_heights)
+    own_toes = feet @ rotations[:, ANKLES].mT @ rotations[:, TOES]
+    world[:, ANKLES], world[:, TOES] = feet, slerp(own_toes, toes, ramp(toe_heights, 1.5 * TOE_LENGTH, 0.02))
+    world[:, WRISTS] = _hands(world[:, WRISTS], joints[:, WRISTS, 1])
+    return world
+
+
 def world_rotations(joints: Tensor, fps: float = FPS) -> Tensor:
-    """Each joint's rotation from the T-pose, (frames, 22, 3, 3), for positions (frames, 22, 3)."""
+    """A guess at each joint's rotation from the T-pose, (frames, 22, 3, 3), from positions (frames, 22, 3)."""
     trunk, directions = fit_skeleton(joints)
     pelvis, chest = trunk.unbind(dim=1)
     world = torch.empty(len(joints), sk.NUM_JOINTS, 3, 3)
@@ -233,18 +255,18 @@ def world_rotations(joints: Tensor, fps: float = FPS) -> Tensor:
     return world
 
 
-def _hands(forearms: Tensor, wrist_heights: Tensor) -> Tensor:
-    """Rotations of the hands. They follow the forearms, but bend back rather than enter the floor."""
-    pointing = rotate(forearms, _REST[WRISTS])
+def _hands(hands: Tensor, wrist_heights: Tensor) -> Tensor:
+    """These rotations (frames, 2, 3, 3) of the hands, bent back where the fingers would enter the floor."""
+    pointing = rotate(hands, _REST[WRISTS])
     lowest = ((0.02 - wrist_heights) / HAND_LENGTH).clamp(-1, 0)
     rise = (lowest - pointing[..., 1]).clamp(min=0)[..., None]
-    ahead = normalize((pointing + rise * forearms[..., 1]) * (1 - _UP), dim=-1)
+    ahead = normalize((pointing + rise * hands[..., 1]) * (1 - _UP), dim=-1)
     height = pointing[..., 1:2] + rise
-    return arc(pointing, ahead * (1 - height**2).clamp(min=0).sqrt() + height * _UP) @ forearms
+    return arc(pointing, ahead * (1 - height**2).clamp(min=0).sqrt() + height * _UP) @ hands
 
 
 def _feet(shins: Tensor, directions: Tensor, toe_heights: Tensor) -> tuple[Tensor, Tensor]:
-    """Rotations of the feet and toes. They follow the shins, but near the floor soles level and toes bend."""
+    """Rotations of the feet and toes. They keep the roll of `shins`, but near the floor soles level and toes bend."""
     axes = rotate(_swung(shins, TOES, directions), _FOOT_AXES)
     level = ramp(toe_heights, 0.12, 0.03) * ramp(axes[..., 1].abs(), 0.85, 0.55)
     feet = _aligned(TOES, directions, _FOOT_AXES, axes * (1 - level[..., None] * _UP))
@@ -259,7 +281,6 @@ def bent_toes(feet: Tensor, toe_heights: Tensor) -> Tensor:
     return feet @ roma.rotvec_to_rotmat(-bend[..., None] * _FOOT_AXES)
 
 
-def local_rotations(joints: Tensor, fps: float = FPS) -> Tensor:
-    """Each joint's rotation relative to its parent, (frames, 22, 3, 3); the pelvis's is relative to the world."""
-    world = world_rotations(joints, fps)
+def local_rotations(world: Tensor) -> Tensor:
+    """World rotations (frames, 22, 3, 3) made relative to each joint's parent. The pelvis's stays as it is."""
     return torch.cat([world[:, :1], world[:, sk.PARENTS[1:]].mT @ world[:, 1:]], dim=1)

@@ -7,17 +7,16 @@ from typing import Any
 
 import roma
 import torch
-from scipy.interpolate import CubicSpline
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from mdm_diffusers.motion.rotations import yaw
-from mdm_diffusers.motion.signals import continuous_quaternions
+from mdm_diffusers.motion.rotations import MIRROR, mirrored, yaw
+from mdm_diffusers.motion.signals import continuous_quaternions, interpolated
 from mdm_diffusers.motion.skeleton import MIRRORED, NUM_JOINTS
 
 FPS = 20
 _MARGIN_SECONDS = 4  # after this long, no filter shows where a motion ends
-_ROTATION_SHAPES = {"rotations": (NUM_JOINTS,)}
+_ROTATION_SHAPES = {"rotations": (NUM_JOINTS,), "fingers": (2, 5, 3)}
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,12 +30,16 @@ class Motion:
         rotations: (frames, 22, 3, 3), each joint's rotation in the world from `skeleton.T_POSE`. They agree with
             `joints`, and add what positions cannot show: the head, the hands, the toes and the twist of each bone.
             A motion without them has them guessed on export.
+        fingers: (frames, 2, 5, 3, 3, 3), as `motion.fingers` describes. A motion without them has relaxed hands.
+        tail: How long the last frame lasts, in frames. It is 0 for a clip that ends on its last key, as in glTF.
     """
 
     joints: Tensor
     fps: float = FPS
     cycle: tuple[float, float] | None = None
     rotations: Tensor | None = None
+    fingers: Tensor | None = None
+    tail: float = 1
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "joints", torch.as_tensor(self.joints))
@@ -46,7 +49,10 @@ class Motion:
             raise ValueError("joints hold a value that is not finite.")
         if not 0 < self.fps < math.inf:
             raise ValueError(f"fps must be a positive number, not {self.fps}.")
+        if not 0 <= self.tail < math.inf:
+            raise ValueError(f"tail must be a number of frames from 0 up, not {self.tail}.")
         if self.cycle is not None:
+            object.__setattr__(self, "tail", 1)
             try:
                 x, z = map(float, self.cycle)
             except (TypeError, ValueError):
@@ -56,10 +62,15 @@ class Motion:
             object.__setattr__(self, "cycle", (x, z))
         for name, shape in _ROTATION_SHAPES.items():
             if (value := getattr(self, name)) is not None:
-                value, shape = torch.as_tensor(value).to(self.joints), (len(self.joints), *shape, 3, 3)
+                value, shape = torch.as_tensor(value).detach().to(self.joints), (len(self.joints), *shape, 3, 3)
                 if value.shape != shape or not value.isfinite().all():
                     raise ValueError(f"{name} must be finite and have the shape {shape}; it has {tuple(value.shape)}.")
                 object.__setattr__(self, name, value)
+
+    @property
+    def seconds(self) -> float:
+        """How long the motion lasts."""
+        return (len(self.joints) - 1 + self.tail) / self.fps
 
     def _with(self, joints: Tensor, change: Callable[[Tensor], Tensor], **fields: Any) -> "Motion":
         """A copy with these joints and `fields`, and with `change` made to the rotations and fingers that it has."""
@@ -69,7 +80,7 @@ class Motion:
 
     def cropped(self, start: int | None = None, stop: int | None = None) -> "Motion":
         """The frames from `start` up to `stop`, counted as in a slice. The result is not a loop."""
-        return self._with(self.joints[start:stop], lambda values: values[start:stop], cycle=None)
+        return self._with(self.joints[start:stop], lambda values: values[start:stop], cycle=None, tail=1)
 
     def moved(self, heading: float = 0, shift: Tensor | Sequence[float] = (0, 0, 0)) -> "Motion":
         """The motion rotated to its left about the origin by `heading` radians, then shifted by (x, y, z) metres."""
@@ -100,32 +111,40 @@ class Motion:
         whole = replace(self.repeated(2 * laps + 1, -laps), fps=fps * (len(self.joints) / frames), cycle=None)
         return whole, slice(laps * frames, (laps + 1) * frames)
 
-    def resampled(self, fps: float) -> "Motion":
+    def frame_times(self, fps: float, closed: bool = False) -> Tensor:
+        """The times of the frames that this motion has at `fps`. If `closed`, the last is when the motion ends."""
+        count = int((len(self.joints) - 1) * fps / self.fps + 0.01) + 1  # the slack is for a rounded frame time
+        if len(self.joints) > 1 and (closed or fps > self.fps):
+            count = max(count, int(self.seconds * fps + 0.5) + closed)
+        return torch.arange(count, dtype=torch.float64) / fps
+
+    def resampled(self, fps: float, closed: bool = False) -> "Motion":
         """The same motion at another frame rate, by cubic splines through its positions and rotations.
 
-        A loop gets a whole number of frames, so its length may change by half of one.
+        A loop gets a whole number of frames, so its length may change by half of one. Any other motion keeps its
+        length; if `closed`, it gets a frame for the moment at which it ends, as a glTF clip needs.
         """
-        if fps == self.fps or len(self.joints) == 1:
+        if len(self.joints) == 1 or not 0 < fps < math.inf or (fps == self.fps and not closed):
             return replace(self, fps=fps)
         whole, frames = self.unrolled(fps)
-        source = torch.arange(len(whole.joints), dtype=torch.float64) / whole.fps
-        # The slack keeps the last frame when a file's frame time was rounded.
-        target = torch.arange(int(source[-1] * fps + 0.01) + 1, dtype=torch.float64)[frames] / fps
+        times = whole.frame_times(fps, closed)[frames]
 
-        def interpolated(values: Tensor) -> Tensor:
-            return torch.from_numpy(CubicSpline(source.numpy(), values.numpy(force=True))(target.numpy())).to(values)
+        def rotations(values: Tensor) -> Tensor:
+            quaternions = interpolated(continuous_quaternions(values), times * whole.fps)
+            return roma.unitquat_to_rotmat(normalize(quaternions, dim=-1))
 
-        def interpolated_rotations(values: Tensor) -> Tensor:
-            return roma.unitquat_to_rotmat(normalize(interpolated(continuous_quaternions(values)), dim=-1))
-
-        return whole._with(interpolated(whole.joints), interpolated_rotations, fps=fps, cycle=self.cycle)
+        tail = 1 if self.cycle else max(0, self.seconds * fps - (len(times) - 1))
+        return whole._with(
+            interpolated(whole.joints, times * whole.fps), rotations, fps=fps, cycle=self.cycle, tail=tail
+        )
 
     def mirrored(self) -> "Motion":
         """The motion as a mirror shows it: left and right change places."""
-        flip = self.joints.new_tensor([-1, 1, 1])
-        rotations = None if self.rotations is None else self.rotations[:, MIRRORED] * flip.outer(flip)
+        joints = self.joints[:, MIRRORED] * MIRROR.to(self.joints)
+        rotations = None if self.rotations is None else mirrored(self.rotations[:, MIRRORED])
+        fingers = None if self.fingers is None else mirrored(self.fingers.flip(1))
         cycle = self.cycle and (-self.cycle[0], self.cycle[1])
-        return Motion(self.joints[:, MIRRORED] * flip, self.fps, cycle, rotations)
+        return replace(self, joints=joints, cycle=cycle, rotations=rotations, fingers=fingers)
 
 
 def on_floor(joints: Tensor) -> Tensor:

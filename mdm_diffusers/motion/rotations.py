@@ -5,6 +5,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
+MIRROR = torch.tensor([-1.0, 1.0, 1.0])  # multiplies a vector to swap left and right
+
 
 def rotate(rotation: Tensor, vectors: Tensor) -> Tensor:
     """Apply rotations (..., 3, 3) to vectors (..., 3), with broadcasting."""
@@ -22,8 +24,18 @@ def arc(source: Tensor, target: Tensor) -> Tensor:
 
 
 def yaw(angle: Tensor) -> Tensor:
-    """Turns about +Y by angles (...) in radians. A positive angle turns the body to its left."""
+    """Rotations about +Y by angles (...) in radians. A positive angle turns the body to its left."""
     return roma.rotvec_to_rotmat(angle[..., None] * angle.new_tensor([0, 1, 0]))
+
+
+def mirrored(rotations: Tensor) -> Tensor:
+    """Rotations (..., 3, 3) as a mirror that swaps left and right shows them."""
+    return rotations * MIRROR.outer(MIRROR).to(rotations)
+
+
+def slerp(start: Tensor, end: Tensor, share: Tensor | float) -> Tensor:
+    """The rotations (..., 3, 3) that lie a `share` (...) of the shortest way from `start` to `end`."""
+    return start @ roma.rotvec_to_rotmat(roma.rotmat_to_rotvec(start.mT @ end) * torch.as_tensor(share)[..., None])
 
 
 def basis(first: Tensor, second: Tensor) -> Tensor:

@@ -3,8 +3,9 @@
 import numpy as np
 import roma
 import torch
+from scipy.interpolate import CubicSpline, PPoly
 from scipy.linalg import solveh_banded
-from scipy.ndimage import correlate1d, maximum_filter1d
+from scipy.ndimage import binary_opening, correlate1d, maximum_filter1d
 from torch import Tensor
 
 
@@ -28,6 +29,18 @@ def peak(values: Tensor, radius: int) -> Tensor:
 def envelope(values: Tensor, radius: int) -> Tensor:
     """A smooth curve that is nowhere below `values`."""
     return blur(peak(values, radius), radius)
+
+
+def lasting(mask: Tensor, frames: int) -> Tensor:
+    """The runs in `mask` (frames, tracks) that are at least so many `frames` long."""
+    return torch.from_numpy(binary_opening(mask.numpy(), [[True]] * frames))
+
+
+def interpolated(values: Tensor, times: Tensor, curve: type[PPoly] = CubicSpline) -> Tensor:
+    """Two or more frames of `values` at `times`, which count frames. After the last, they go on as they last went."""
+    frames, last = values.numpy(force=True), len(values) - 1
+    beyond = np.multiply.outer((times.numpy() - last).clip(min=0), frames[-1] - frames[-2])
+    return torch.from_numpy(curve(np.arange(last + 1), frames)(times.numpy().clip(max=last)) + beyond).to(values)
 
 
 def continuous_quaternions(rotations: Tensor) -> Tensor:

@@ -8,8 +8,8 @@ from mdm_diffusers.motion.motion import Motion
 from mdm_diffusers.motion.skeleton import PELVIS
 from mdm_diffusers.retarget.figure import Figure
 from mdm_diffusers.retarget.posing import pose_figure
-from mdm_diffusers.retarget.travel import heading_of, speed_of, step_of, travel_of, with_root_motion, without_travel
-from mdm_diffusers.rigs.canonical import under_root, unrolled_animation
+from mdm_diffusers.retarget.travel import climb_of, heading_of, shifted, speed_of, step_of, travel_of, with_root_motion
+from mdm_diffusers.rigs.canonical import as_animation, ready_to_play, under_root
 from mdm_diffusers.rigs.rig import Animation
 
 _SAME_PLACE = 1e-3  # as a share of the rig's longest bone
@@ -21,24 +21,41 @@ def animate(
     figure: Figure | None = None,
     in_place: bool = False,
     root_motion: bool = False,
+    *,
+    vertical: bool = False,
+    closed: bool = False,
 ) -> tuple[Animation, float | None]:
-    """The animation, and the speed that `in_place` removed. A loop's has one more frame: its first, a cycle later."""
-    speed = None
-    if in_place and not figure:  # a figure's feet are planted while it still travels
-        motion, speed = without_travel(motion, fps)
-    animation, frames = unrolled_animation(motion, fps)
-    fps, step = animation.fps, step_of(motion, frames)
-    # An engine steers by the root. A loop ends as it began, so any turn there would only bend its course.
-    heading = heading_of(animation.rotations[:, PELVIS], fps) if step is None else torch.eye(3)[None]
+    """The animation, and the speed that `in_place` removed. A loop's has one more frame: its first, a cycle later.
+
+    Args:
+        figure: The character. Without one, the animation is of `canonical.RIG`, under a root if `root_motion`.
+        vertical: Count climbing as travel.
+        closed: Give any other motion, too, a frame for the moment at which it ends.
+    """
+    played, frames = ready_to_play(motion, fps, closed)
+    assert played.rotations is not None
+    fps, step = played.fps, step_of(motion, frames)
     if figure:
-        animation, travel = pose_figure(figure, animation, in_place, step)
-        speed, axes = speed_of(travel, fps) if in_place else None, figure.recognition.axes
-        if root_motion:
-            track = travel @ axes.T * (not in_place)
-            animation = with_root_motion(animation, figure.root(), figure.hips, track, axes @ heading @ axes.T)
-    elif root_motion:
-        travel = travel_of(animation.translations[:, PELVIS], fps, step) * (not in_place)
-        animation = with_root_motion(under_root(animation), 0, 1, travel, heading)
+        animation, track = pose_figure(figure, played)
+        hips, axes, scale = figure.hips, figure.recognition.axes, figure.scale
+    else:
+        animation, track = as_animation(played), played.joints[:, PELVIS]
+        hips, axes, scale = PELVIS, torch.eye(3), 1.0
+    speed = None
+    if in_place or root_motion:
+        travel = travel_of(track, played, None if step is None else scale * step, vertical)
+        shifts = -travel * in_place
+        if vertical and step is not None:
+            travel[:, 1] = (torch.arange(len(travel)) - frames.start) * scale * climb_of(motion) / fps
+            shifts[:, 1] = travel[:, 1] * (not in_place)
+        if shifts.any():
+            animation = shifted(animation, hips, shifts @ axes.T)
+        speed = speed_of(travel, fps) if in_place else None
+    if root_motion:
+        # An engine steers by the root. A loop ends as it began, so any turn there would only bend its course.
+        heading = heading_of(played.rotations[:, PELVIS], fps) if step is None else torch.eye(3)[None]
+        animation, root, hips = (animation, figure.root(), hips) if figure else (under_root(animation), 0, hips + 1)
+        animation = with_root_motion(animation, root, hips, travel @ axes.T * (not in_place), axes @ heading @ axes.T)
     return animation if step is None else _closed(animation.cropped(slice(frames.start, frames.stop + 1))), speed
 
 

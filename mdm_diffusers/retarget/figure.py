@@ -9,6 +9,7 @@ from torch import Tensor
 from mdm_diffusers.motion import skeleton as sk
 from mdm_diffusers.motion.kinematics import TOES
 from mdm_diffusers.motion.rotations import rotate
+from mdm_diffusers.retarget.hands import Hand, find_hand
 from mdm_diffusers.retarget.to_motion import LEG_LENGTH
 from mdm_diffusers.rigs.body import limb_length
 from mdm_diffusers.rigs.humanoid import Humanoid, Recognition
@@ -60,10 +61,10 @@ class Figure:
         """The rig with its `loose` parts in their places. It serves only to find what is below or above a joint."""
         return replace(self.rig, parents=tuple(self.loose.get(*pair) for pair in enumerate(self.rig.parents)))
 
-    def positions(self, turns: Tensor, pose: Tensor) -> Tensor:
-        """Positions (frames, joints, 3) when each joint has turned by `turns` (frames, joints, 3, 3) from `pose`."""
+    def positions(self, rotations: Tensor, pose: Tensor) -> Tensor:
+        """Positions (frames, joints, 3), given each joint's world rotation (frames, joints, 3, 3) from `pose`."""
         parents = [0, *self.tree.parents[1:]]
-        positions = rotate(turns[:, parents], pose - pose[parents])
+        positions = rotate(rotations[:, parents], pose - pose[parents])
         for joint in self.tree.subtree(0):
             positions[:, joint] += positions[:, parents[joint]]
         return positions
@@ -78,6 +79,10 @@ class Figure:
     def limbs(self) -> Tensor:
         """The joints (4, 3) of the limbs, as in `kinematics.LIMBS`."""
         return torch.tensor([[limb.upper, limb.middle, limb.lower] for limb in self.body.legs + self.body.arms])
+
+    @cached_property
+    def hands(self) -> list[Hand]:
+        return [find_hand(self.rig, self.recognition, side) for side in range(2)]
 
     @cached_property
     def scale(self) -> float:

@@ -20,8 +20,8 @@ _LEVEL = 1 - _UP
 _LARGE_FOOT = 0.2  # metres from ankle to ball, on a person
 
 
-def foot_turns(figure: Figure, source: Tensor, joints: Tensor) -> tuple[Tensor, Tensor]:
-    """The turns (frames, 2, 3, 3) of the feet and of the toes, from the motion's own in `source` (frames, 22, 3, 3).
+def foot_rotations(figure: Figure, source: Tensor, joints: Tensor) -> tuple[Tensor, Tensor]:
+    """The rotations (frames, 2, 3, 3) of the feet and the toes, from the motion's in `source` (frames, 22, 3, 3).
 
     Near the floor a cartoon's large feet tilt less, or the heels would lever the body up at each step. Toes bend
     rather than enter the floor; a rig does not say how long they are, so they are taken to be as long as the foot.
@@ -30,7 +30,7 @@ def foot_turns(figure: Figure, source: Tensor, joints: Tensor) -> tuple[Tensor, 
     size = figure.feet.norm(dim=-1, keepdim=True) / figure.scale
     upright = ramp(feet[..., 1, 1:2], -0.7, -0.1)  # not so when kneeling
     calm = (1 - _LARGE_FOOT / size).clamp(min=0) * ramp(heights, 0.4, 0.15) * upright
-    feet, toes = (arc(turn[..., 1], torch.lerp(turn[..., 1], _UP, calm)) @ turn for turn in (feet, toes))
+    feet, toes = (arc(part[..., 1], torch.lerp(part[..., 1], _UP, calm)) @ part for part in (feet, toes))
 
     pointing, over = toes[..., 2], toes[..., 1]
     lowest = ((1 - calm) * heights / (figure.feet[:, 2:] / figure.scale)).clamp(max=1).asin()
@@ -38,11 +38,11 @@ def foot_turns(figure: Figure, source: Tensor, joints: Tensor) -> tuple[Tensor, 
     return feet, arc(pointing, bend.cos() * pointing + bend.sin() * over) @ toes
 
 
-def footing(figure: Figure, turns: Tensor, positions: Tensor, joints: Tensor, fps: float) -> tuple[Tensor, Tensor]:
+def footing(figure: Figure, rotations: Tensor, positions: Tensor, joints: Tensor, fps: float) -> tuple[Tensor, Tensor]:
     """The body's shift (frames, 3) and the ankles' positions (frames, 2, 3) that plant the feet as in `joints`."""
     body, scale, rate = figure.body, figure.scale, fps / FPS
     hips, knees, ankles = ([getattr(leg, part) for leg in body.legs] for part in ("upper", "middle", "lower"))
-    feet, ankles_at = rotate(turns[:, ankles], figure.feet), positions[:, ankles]
+    feet, ankles_at = rotate(rotations[:, ankles], figure.feet), positions[:, ankles]
     toes_up = joints[:, TOES, 1] - joints[:, ANKLES, 1] + HEEL_HEIGHT
 
     # A sole is as high as the motion's, to scale. Where that is near the floor, the body rises or falls with it.

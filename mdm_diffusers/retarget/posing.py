@@ -1,25 +1,26 @@
 """Carrying a motion from the canonical skeleton to a user's rig.
 
-Each joint takes the turn from the T-pose of its canonical counterpart, so limbs keep their directions, and the
+Each joint takes the rotation from the T-pose of its canonical counterpart, so limbs keep their directions, and the
 limbs then bend to meet the floor. All work is in canonical axes and the rig's units.
 """
 
 from itertools import pairwise
 
 import numpy as np
-import roma
 import torch
 from torch import Tensor
-from torch.linalg import vecdot
+from torch.nn.functional import normalize
 
 from mdm_diffusers.motion import skeleton as sk
-from mdm_diffusers.motion.kinematics import ANKLES, LIMB_ENDS, LIMB_ROOTS, LIMBS, REST_HINGE_AXES, TOES, bent
-from mdm_diffusers.motion.rotations import arc, basis, rotate
+from mdm_diffusers.motion.fingers import fingers_of
+from mdm_diffusers.motion.kinematics import ANKLES, LIMB_HINGES, LIMB_ROOTS, LIMBS, REST_HINGE_AXES, TOES, WRISTS, bent
+from mdm_diffusers.motion.motion import Motion
+from mdm_diffusers.motion.rotations import arc, basis, rotate, slerp
 from mdm_diffusers.retarget.figure import Figure
-from mdm_diffusers.retarget.footing import HEEL_HEIGHT, foot_turns, footing
-from mdm_diffusers.retarget.hands import relaxed_fingers
-from mdm_diffusers.retarget.travel import travel_of
-from mdm_diffusers.rigs.humanoid import Limb
+from mdm_diffusers.retarget.footing import HEEL_HEIGHT, foot_rotations, footing
+from mdm_diffusers.retarget.to_motion import WIDEST_HIPS
+from mdm_diffusers.retarget.twist import share_twist
+from mdm_diffusers.rigs.canonical import as_animation
 from mdm_diffusers.rigs.rig import Animation
 from mdm_diffusers.rigs.world import from_world
 
@@ -28,32 +29,28 @@ _UP = torch.tensor([0.0, 1.0, 0.0])
 _TRUNK = {sk.PELVIS: 0.2, sk.SPINE1: 0.49, sk.SPINE2: 0.67, sk.SPINE3: 0.85}
 
 
-def pose_figure(
-    figure: Figure, canonical: Animation, in_place: bool = False, step: Tensor | None = None
-) -> tuple[Animation, Tensor]:
-    """An animation of `canonical.RIG` as one of the figure's rig, and its travel (frames, 3), removed if `in_place`.
+def pose_figure(figure: Figure, motion: Motion) -> tuple[Animation, Tensor]:
+    """A motion that is `ready_to_play` as an animation of the figure's rig, and the track (frames, 3) of its hips.
 
-    `step` is the travel in each frame, in metres, of one that repeats a loop.
+    The track is in canonical axes, from where the figure stands.
     """
-    source, joints = canonical.world()
-    source[:, ANKLES], source[:, TOES] = foot_turns(figure, source, joints)
-    turns = _turns(figure, source)
-    middle = joints[:, LIMB_ROOTS[:2]].mean(dim=1) - HEEL_HEIGHT.mean() * _UP
-    positions = _positions(figure, turns)
-    hips = positions[:, [leg.upper for leg in figure.body.legs]].mean(dim=1)
-    positions += (figure.scale * middle + figure.ankle_height * _UP - hips)[:, None]
+    source, joints = (values[:, : sk.NUM_JOINTS] for values in as_animation(motion).world())
+    source[:, ANKLES], source[:, TOES] = foot_rotations(figure, source, joints)
+    source[:, LIMB_ROOTS[:2]] = _thighs(figure, source)
+    rotations = _rotations(figure, source, fingers_of(motion))
+    thighs, middle = [leg.upper for leg in figure.body.legs], joints[:, LIMB_ROOTS[:2]].mean(dim=1)
+    positions = _positions(figure, rotations)
+    height = figure.ankle_height - figure.scale * HEEL_HEIGHT.mean()
+    positions += (figure.scale * middle + height * _UP - positions[:, thighs].mean(dim=1))[:, None]
 
-    shift, ankles = footing(figure, turns, positions, joints, canonical.fps)
+    shift, ankles = footing(figure, rotations, positions, joints, motion.fps)
     positions += shift[:, None]
     wrists = positions[:, [arm.lower for arm in figure.body.arms]]
     wrists[..., 1].clamp_(min=0.025 * figure.scale)
-    _reach(figure, turns, positions, torch.cat([ankles, wrists], dim=1))
-    for limb in figure.body.legs + figure.body.arms:
-        _share_twist(figure, limb, turns)
-    hips = positions[:, [leg.upper for leg in figure.body.legs]].mean(dim=1)
-    travel = travel_of(hips, canonical.fps, None if step is None else figure.scale * step)
-    positions = _positions(figure, turns) + (positions[:, figure.hips] - travel * in_place)[:, None]
-    return _animate(figure, turns, positions, canonical.fps), travel
+    _reach(figure, rotations, positions, torch.cat([ankles, wrists], dim=1))
+    share_twist(figure, rotations)
+    positions = _positions(figure, rotations) + positions[:, figure.hips, None]
+    return _animate(figure, rotations, positions, motion.fps), positions[:, thighs].mean(dim=1)
 
 
 def _blend(rotations: Tensor, weights: list[float]) -> Tensor:
@@ -62,11 +59,11 @@ def _blend(rotations: Tensor, weights: list[float]) -> Tensor:
     return basis(mean[..., 0], mean[..., 1])
 
 
-def _turns(figure: Figure, source: Tensor) -> Tensor:
-    """Each joint's turn from the T-pose, (frames, joints, 3, 3). One with no counterpart follows its parent."""
+def _rotations(figure: Figure, source: Tensor, fingers: Tensor) -> Tensor:
+    """Each joint's rotation from the T-pose, (frames, joints, 3, 3). One with no counterpart follows its parent."""
     body, points = figure.body, figure.t_pose
     hips, shoulders = (points[[limb.upper for limb in limbs], 1].mean() for limbs in (body.legs, body.arms))
-    own = {body.neck: source[:, sk.NECK], body.head: source[:, sk.HEAD], body.spine[-1]: source[:, sk.SPINE3]}
+    own = _neck(figure, source) | {body.spine[-1]: source[:, sk.SPINE3]}
     for joint, above in zip(body.spine[1:-1], body.spine[2:], strict=False):
         height = float((points[[joint, above], 1].mean() - hips) / (shoulders - hips))
         weights = [float(np.interp(height, list(_TRUNK.values()), row)) for row in np.eye(len(_TRUNK))]
@@ -76,52 +73,55 @@ def _turns(figure: Figure, source: Tensor) -> Tensor:
         own[leg.tip] = source[:, TOES[side]]
         if arm.base not in figure.rig.lineage(body.head):
             own[arm.base] = source[:, (sk.L_COLLAR, sk.R_COLLAR)[side]]
-        own |= {joint: source[:, LIMB_ENDS[2 + side]] @ turn for joint, turn in relaxed_fingers(figure, side).items()}
     own |= dict(zip(figure.limbs.flatten().tolist(), source[:, LIMBS.flatten()].unbind(dim=1), strict=True))
-    turns = {-1: torch.eye(3).expand(len(source), 3, 3)}
+    for side, (arm, hand) in enumerate(zip(body.arms, figure.hands, strict=True)):
+        own[arm.lower] = own[arm.middle]
+        own |= hand.posed(source[:, WRISTS[side]], fingers[:, side])
+    rotations = {-1: torch.eye(3).expand(len(source), 3, 3)}
     for joint in figure.tree.subtree(0):
-        turns[joint] = own.get(joint, turns[figure.tree.parents[joint]])
-    return torch.stack([turns[joint] for joint in range(len(points))], dim=1)
+        rotations[joint] = own.get(joint, rotations[figure.tree.parents[joint]])
+    return torch.stack([rotations[joint] for joint in range(len(points))], dim=1)
 
 
-def _positions(figure: Figure, turns: Tensor) -> Tensor:
+def _thighs(figure: Figure, source: Tensor) -> Tensor:
+    """Rotations (frames, 2, 3, 3) that aim the thighs at the motion's knees, from the figure's wider hips."""
+    own, thighs = figure.t_pose[figure.limbs[:2]] / figure.scale, source[:, LIMB_ROOTS[:2]]
+    width = (own[0, 0] - own[1, 0]).norm().clamp(max=WIDEST_HIPS) - sk.T_POSE[sk.L_HIP, 0] + sk.T_POSE[sk.R_HIP, 0]
+    outwards = source[:, sk.PELVIS, None, :, 0] * width * torch.tensor([[0.5], [-0.5]])
+    bones = normalize(rotate(thighs, sk.T_POSE_BONES[LIMB_HINGES[:2]]), dim=-1)
+    return arc(bones, bones * (own[:, 1] - own[:, 0]).norm(dim=-1, keepdim=True) - outwards) @ thighs
+
+
+def _neck(figure: Figure, source: Tensor) -> dict[int, Tensor]:
+    """The rotations of the joints from the neck to the head."""
+    # The canonical head joint is inside the skull, so the bone to it points halfway between the neck and the head.
+    neck, head = source[:, sk.NECK], source[:, sk.HEAD]
+    neck = arc(head @ sk.T_POSE_BONES[sk.HEAD], neck @ sk.T_POSE_BONES[sk.HEAD]) @ neck
+    *necks, last = (joint for joint in figure.rig.lineage(figure.body.head) if joint >= figure.body.neck)
+    return {joint: slerp(neck, head, number / len(necks)) for number, joint in enumerate(necks)} | {last: head}
+
+
+def _positions(figure: Figure, rotations: Tensor) -> Tensor:
     """Positions (frames, joints, 3) relative to the hips."""
-    positions = figure.positions(turns, figure.t_pose)
+    positions = figure.positions(rotations, figure.t_pose)
     return positions - positions[:, figure.hips, None]
 
 
-def _reach(figure: Figure, turns: Tensor, positions: Tensor, targets: Tensor) -> None:
-    """Bend the limbs, in `turns`, so that they end at `targets` (frames, 4, 3). Hands and feet keep their turns."""
-    limbs, axes = positions[:, figure.limbs] / figure.scale, rotate(turns[:, figure.limbs[:, 0]], REST_HINGE_AXES)
+def _reach(figure: Figure, rotations: Tensor, positions: Tensor, targets: Tensor) -> None:
+    """Bend the limbs, in `rotations`, so that they end at `targets` (frames, 4, 3). Hands and feet keep theirs."""
+    limbs, axes = positions[:, figure.limbs] / figure.scale, rotate(rotations[:, figure.limbs[:, 0]], REST_HINGE_AXES)
     old = limbs.diff(dim=2)
     swings = arc(old, torch.stack(bent(limbs, old[0].norm(dim=-1), targets / figure.scale, axes), dim=2))
     for limb, joints in enumerate(figure.limbs.tolist()):
         for bone, (start, stop) in enumerate(pairwise(joints)):
             moved = sorted(set(figure.rig.subtree(start)) - set(figure.rig.subtree(stop)))
-            turns[:, moved] = swings[:, limb, bone, None] @ turns[:, moved]
+            rotations[:, moved] = swings[:, limb, bone, None] @ rotations[:, moved]
 
 
-def _share_twist(figure: Figure, limb: Limb, turns: Tensor) -> None:
-    """Spread the roll of an upper arm or thigh over its twist bones, in `turns`, so that the skin is not wrung."""
-    points = figure.t_pose - figure.t_pose[limb.upper]
-    bone, chain = points[limb.middle], figure.rig.lineage(limb.middle)
-    shares = vecdot(points, bone) / bone.square().sum()
-    on_bone = ((points - shares[:, None] * bone).norm(dim=-1) < 0.02 * bone.norm()) & (shares < 0.9)
-    twisters = [joint for joint in figure.rig.subtree(limb.upper)[1:] if on_bone[joint] and figure.rig.names[joint]]
-    weights = {joint: max(0.3, float(shares[joint])) for joint in twisters if joint not in chain}
-    if set(twisters) & set(chain):  # the bone comes in segments, of which the last has all of the roll
-        weights[limb.upper] = 0.5
-    base, rolled = turns[:, figure.tree.parents[limb.upper]], turns[:, limb.upper].clone()
-    for joint, weight in weights.items():
-        unrolled = arc(rotate(base, bone), rotate(rolled, bone)) @ base
-        roll = roma.rotmat_to_rotvec(unrolled.mT @ rolled)
-        turns[:, joint] = unrolled @ roma.rotvec_to_rotmat(weight * roll)
-
-
-def _animate(figure: Figure, turns: Tensor, positions: Tensor, fps: float) -> Animation:
+def _animate(figure: Figure, rotations: Tensor, positions: Tensor, fps: float) -> Animation:
     """Back to the rig's axes. Joints outside the body rest, but an IK target goes with its hand or foot."""
     rig, axes, inside = figure.rig, figure.recognition.axes, figure.tree.subtree(figure.hips)
-    rotations = axes @ turns @ (axes.T @ figure.recognition.t_pose)
+    rotations = axes @ rotations @ (axes.T @ figure.recognition.t_pose)
     positions = (positions + figure.origin) @ axes.T
     rest, rest_positions = (values[0] for values in rig.at_rest().world())
     ends = [joint for limb in figure.body.legs + figure.body.arms for joint in (limb.lower, limb.tip)]

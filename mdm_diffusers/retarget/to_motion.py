@@ -4,6 +4,7 @@ Limbs keep the direction of their bones. Rigs disagree on where the joints of th
 those bones instead take the source joint's rotation from its T-pose, applied to the canonical T-pose.
 """
 
+import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
@@ -11,9 +12,10 @@ from mdm_diffusers.motion import skeleton as sk
 from mdm_diffusers.motion.kinematics import ANKLES, LIMBS, TOES, aligned_rotations, bent_toes
 from mdm_diffusers.motion.motion import FPS, Motion, on_floor
 from mdm_diffusers.motion.rotations import rotate
+from mdm_diffusers.retarget.hands import find_hand
 from mdm_diffusers.rigs.body import Humanoid, bone, leftward, middle, trunk
 from mdm_diffusers.rigs.humanoid import Recognition
-from mdm_diffusers.rigs.rig import Take
+from mdm_diffusers.rigs.rig import Rig, Take
 from mdm_diffusers.rigs.t_pose import LIMB_BONES
 
 LEG_LENGTH = float(sk.BONE_LENGTHS[[sk.L_KNEE, sk.L_ANKLE, sk.R_KNEE, sk.R_ANKLE]].sum()) / 2
@@ -21,24 +23,30 @@ _LEGS = ((sk.L_HIP, sk.L_KNEE, sk.L_FOOT), (sk.R_HIP, sk.R_KNEE, sk.R_FOOT))
 # The middles of the two lower spine bones, as a share of the way from the hips to the shoulders.
 _SPINE_HEIGHTS = {sk.SPINE1: 0.49, sk.SPINE2: 0.67}
 # In metres, once the legs have a person's length. Beyond these, the rig is a cartoon's.
-_WIDEST_HIPS, _LONGEST_TRUNK = 0.22, 0.75
+WIDEST_HIPS, _LONGEST_TRUNK = 0.22, 0.75
 
 
-def to_motion(take: Take, found: Recognition, first: int = 0) -> Motion:
+def to_motion(take: Take, found: Recognition, first: int = 0, fps: float | None = FPS) -> Motion:
     """The take from frame `first` on, on the canonical skeleton, in metres and on the floor.
 
-    Its frame rate is the take's, or a fraction of it that is still ample for resampling to `FPS`.
+    Its frame rate is the take's, or a fraction of it that is still ample for resampling to `fps`, if that is given.
     """
-    step = max(1, int(take.fps / (2 * FPS) + 0.01))
-    joints = sorted({above for joint in found.body.joints() for above in take.rig.lineage(joint)})
-    rotations, positions = take.select(range(first, take.num_frames, step), joints).world()
+    step = max(1, int(take.fps / (2 * fps) + 0.01)) if fps else 1
+    hands = [find_hand(take.rig, found, side) for side in range(2)]
+    needed = found.body.joints().union(*(hand.from_flat for hand in hands))
+    joints = sorted({above for joint in needed for above in take.rig.lineage(joint)})
+    frames = range(first, take.num_frames, step)
+    rotations, positions = take.select(frames, joints).world()
     body, axes, t_pose = found.body.within(joints), found.axes, found.t_pose[joints]
     scale = LEG_LENGTH / found.leg_length
     positions = scale * positions @ axes
     rotations = axes.T @ rotations @ (t_pose.mT @ axes)  # from the T-pose, in canonical axes
-    sources = _sources(positions, body)
 
-    world = rotations[:, sources]
+    world = rotations[:, _sources(take.rig.select(joints), body, positions)]
+    (left, left_fingers), (right, right_fingers) = (
+        hand.read(dict(zip(joints, rotations.unbind(dim=1), strict=True))) for hand in hands
+    )
+    world[:, sk.L_WRIST], world[:, sk.R_WRIST] = left, right
     bones = rotate(world[:, [sk.PELVIS, *sk.PARENTS[1:]]], sk.T_POSE_BONES)
     bones[:, sk.HEAD] += world[:, sk.HEAD] @ sk.T_POSE_BONES[sk.HEAD]  # the canonical head joint is inside the skull
     for limb, (upper, lower) in zip(body.legs + body.arms, LIMB_BONES, strict=True):
@@ -48,7 +56,7 @@ def to_motion(take: Take, found: Recognition, first: int = 0) -> Motion:
     # The canonical hips are narrow: with the thighs' directions copied, the knees would pass through each other.
     # So each thigh aims at the source's knee.
     hips = leftward(positions, body.legs)
-    hips = normalize(hips, dim=-1) * hips.norm(dim=-1, keepdim=True).clamp(max=_WIDEST_HIPS)
+    hips = normalize(hips, dim=-1) * hips.norm(dim=-1, keepdim=True).clamp(max=WIDEST_HIPS)
     centre = bones[:, [sk.L_HIP, sk.R_HIP]].mean(dim=1)
     for side, (hip, knee, _) in zip((0.5, -0.5), _LEGS, strict=True):
         bones[:, knee] += side * hips - (bones[:, hip] - centre)
@@ -65,10 +73,14 @@ def to_motion(take: Take, found: Recognition, first: int = 0) -> Motion:
     result = on_floor(result)
     if not all(take.rig.children[leg.tip] or take.rig.names[leg.tip] for leg in found.body.legs):  # it has no toes
         world[:, TOES] = bent_toes(world[:, ANKLES], result[:, TOES, 1])
-    return Motion(result, take.fps / step, rotations=aligned_rotations(result, world))
+    fingers = None if left_fingers is None or right_fingers is None else torch.stack([left_fingers, right_fingers], 1)
+    # A glTF clip ends on its last key, and so does a cycle that closes on its first pose.
+    is_closed = take.rig.rotations is not None or torch.allclose(world[0], world[-1], atol=1e-3)
+    tail = (take.num_frames - frames[-1] - is_closed) / step
+    return Motion(result, take.fps / step, None, aligned_rotations(result, world), fingers, tail)
 
 
-def _sources(positions: Tensor, body: Humanoid) -> list[int]:
+def _sources(rig: Rig, body: Humanoid, positions: Tensor) -> list[int]:
     """For each canonical joint, the joint of the rig whose rotation it takes."""
     distances = (positions[:, body.spine] - middle(positions, body.legs)[:, None]).norm(dim=-1).mean(dim=0)
     heights = distances / trunk(positions, body.legs, body.arms).norm(dim=-1).mean()
@@ -76,7 +88,8 @@ def _sources(positions: Tensor, body: Humanoid) -> list[int]:
     for target, height in _SPINE_HEIGHTS.items():
         sources[target] = body.spine[max(0, int((heights <= height).sum()) - 1)]
     for targets, limb in zip(LIMBS.tolist(), body.legs + body.arms, strict=True):
-        sources.update(zip(targets, (limb.upper, limb.middle, limb.lower), strict=True))
+        # An upper bone may come in segments, of which the last has all of its roll.
+        sources.update(zip(targets, (rig.parents[limb.middle], limb.middle, limb.lower), strict=True))
     sources.update(zip(TOES, (leg.tip for leg in body.legs), strict=True))
     sources.update(zip((sk.L_COLLAR, sk.R_COLLAR), (arm.base for arm in body.arms), strict=True))
     return [sources[joint] for joint in range(sk.NUM_JOINTS)]

@@ -1,18 +1,26 @@
-"""A body's travel over the floor: removing it, or giving it to a root bone."""
+"""A body's travel: telling it from sway, removing it, or giving it to a root bone."""
+
+from dataclasses import replace
 
 import torch
 from scipy.signal import savgol_filter
 from torch import Tensor
 
-from mdm_diffusers.motion.kinematics import at_frame_rate
+from mdm_diffusers.motion.kinematics import ANKLES, TOES, at_frame_rate
 from mdm_diffusers.motion.motion import Motion
 from mdm_diffusers.motion.rotations import rotate, yaw
-from mdm_diffusers.motion.signals import blur
+from mdm_diffusers.motion.signals import blur, envelope, fit_tracks, lasting, ramp
 from mdm_diffusers.motion.skeleton import PELVIS
 from mdm_diffusers.rigs.rig import Animation
 from mdm_diffusers.rigs.world import from_world, moving_joints
 
-_SWAY_SECONDS = 2  # the hips' movement over a longer time than this is travel
+_SWAY_SECONDS = 2  # the hips' movement over a shorter time than this is sway
+_STEP_SECONDS, _SHUFFLE, _STEP = (
+    3,
+    0.25,
+    0.4,
+)  # metres that each foot moves in this time, if the body travels
+_STANDING_SECONDS, _STILL = 0.6, 0.15  # feet slower than so many metres a second, for this long, are standing
 
 
 def step_of(motion: Motion, frames: slice) -> Tensor | None:
@@ -22,31 +30,64 @@ def step_of(motion: Motion, frames: slice) -> Tensor | None:
     return torch.tensor([motion.cycle[0], 0, motion.cycle[1]], dtype=torch.float64) / (frames.stop - frames.start)
 
 
-def travel_of(hips: Tensor, fps: float, step: Tensor | None = None) -> Tensor:
-    """The track (frames, 3) of the hips, on the floor and without their sway. A loop's is even, by its `step`."""
-    ground = hips.double().numpy() * (1, 0, 1)
+def travel_of(hips: Tensor, motion: Motion, step: Tensor | None = None, vertical: bool = False) -> Tensor:
+    """The track (frames, 3) on the floor along which `hips` (frames, 3) really travel, as they perform `motion`.
+
+    It leaves out their sway, and their shifts over planted feet. A loop's track is even, by its `step`.
+    If `vertical`, the track also rises and falls with the body.
+    """
+    hips = (hips - hips[0] * torch.tensor([0, 1, 0])).double() * torch.tensor([1, vertical, 1])
+    if len(hips) == 1:
+        return hips.float()
     if step is not None:
-        line = torch.arange(len(ground))[:, None] * step
-        return (line + (torch.from_numpy(ground) - line).mean(dim=0)).float()
-    window = min(2 * round(_SWAY_SECONDS * fps / 2) + 1, len(ground) - 1 + len(ground) % 2)
-    return torch.from_numpy(savgol_filter(ground, window, polyorder=min(2, window - 1), axis=0)).float()
+        line = torch.arange(len(hips))[:, None] * step
+        return (line + (hips - line).mean(dim=0) * torch.tensor([1, 0, 1])).float()
+    window = min(2 * round(_SWAY_SECONDS * motion.fps / 2) + 1, len(hips) - 1 + len(hips) % 2)
+    smooth = torch.from_numpy(savgol_filter(hips.numpy(), window, polyorder=min(2, window - 1), axis=0))
+    moving = _travelling(motion, vertical).double()[:, None]
+    # Over planted feet the track stays put. What the hips gain there, it makes up for once the body is under way.
+    targets, weights = smooth.clone(), 1e-6 + moving
+    targets[0], weights[0] = torch.lerp(hips[0], smooth[0], moving[0]), 1 + 1e9 * (1 - moving[0]) ** 8
+    stiffness = (0.3 * motion.fps) ** 2 * 1e6 ** (1 - moving[1:])
+    return fit_tracks(targets[:, None], weights, stiffness, (smooth.diff(dim=0) * moving[1:])[:, None])[:, 0].float()
+
+
+def _travelling(motion: Motion, vertical: bool) -> Tensor:
+    """How surely (frames,) the body is on its way, from 0 to 1. It is not while either foot stays about where it is."""
+    frames, fps = len(motion.joints), motion.fps
+    feet = motion.joints[:, TOES] * torch.tensor([1, vertical, 1])
+    span = min(round(_STEP_SECONDS * fps), frames - 1)
+    starts = (torch.arange(frames) - span // 2).clamp(0, frames - 1 - span)
+    strides = (feet[starts + span] - feet[starts]).norm(dim=-1).amin(dim=1)
+    speeds = blur(feet.diff(dim=0, prepend=feet[:1]), round(0.1 * fps)).norm(dim=-1).amax(dim=1, keepdim=True) * fps
+    standing = lasting(speeds < _STILL, max(2, round(_STANDING_SECONDS * fps)))[:, 0]
+    return ramp(strides, _SHUFFLE, _STEP) * (1 - envelope(standing.float(), round(0.1 * fps)))
+
+
+def climb_of(loop: Motion) -> float:
+    """The metres a second that a loop climbs. It repeats at one height, so the foot that bears it sinks that fast."""
+    feet = loop.repeated(2).joints[: len(loop.joints) + 1, ANKLES]
+    steps = feet.diff(dim=0).flatten(0, 1)
+    holding = steps[:, ::2].norm(dim=-1).argsort()[: max(1, len(steps) // 2)]  # a foot swings out to its next rung
+    return -float(steps[holding, 1].median()) * loop.fps
 
 
 def speed_of(travel: Tensor, fps: float) -> float:
     """The mean speed along a track, in its units a second."""
-    return float(travel.diff(dim=0).norm(dim=-1).sum()) * fps / max(1, len(travel) - 1)
+    return round(float(travel.diff(dim=0).norm(dim=-1).sum()) * fps / max(1, len(travel) - 1), 5)
 
 
-def without_travel(motion: Motion, fps: float | None = None) -> tuple[Motion, float]:
+def without_travel(motion: Motion, fps: float | None = None, vertical: bool = False) -> tuple[Motion, float]:
     """The motion as on a treadmill, and the speed that is removed from it when it is played at `fps`."""
     if motion.cycle is not None:  # its length, and so its speed, depends a little on the frame rate
         motion = at_frame_rate(motion, fps or motion.fps)
-    travel = travel_of(motion.joints[:, PELVIS], motion.fps, step_of(motion, slice(0, len(motion.joints))))
-    return Motion(motion.joints - travel[:, None], motion.fps, motion.cycle and (0, 0)), speed_of(travel, motion.fps)
+    travel = travel_of(motion.joints[:, PELVIS], motion, step_of(motion, slice(0, len(motion.joints))), vertical)
+    still = replace(motion, joints=motion.joints - travel[:, None], cycle=motion.cycle and (0, 0))
+    return still, speed_of(travel, motion.fps)
 
 
 def heading_of(pelvis: Tensor, fps: float) -> Tensor:
-    """The turns (frames, 3, 3) about +Y that follow a pelvis's rotations (frames, 3, 3), without their sway."""
+    """The rotations (frames, 3, 3) about +Y that follow a pelvis's own (frames, 3, 3), without their sway."""
     # Both terms vanish when the body is upside down, so the frames around decide.
     facing = torch.stack([pelvis[:, 0, 2] - pelvis[:, 2, 0], pelvis[:, 0, 0] + pelvis[:, 2, 2]], dim=-1)
     return yaw(torch.atan2(*blur(facing, round(_SWAY_SECONDS * fps / 4)).T))
@@ -64,3 +105,10 @@ def with_root_motion(animation: Animation, root: int, hips: int, travel: Tensor,
     rotations[:, carried] = heading[:, None] @ rotations[:, carried]
     positions[:, carried] = pivot + travel[:, None] + rotate(heading[:, None], positions[:, carried] - pivot)
     return from_world(rig, rotations, positions, [root, *held], animation.fps)
+
+
+def shifted(animation: Animation, hips: int, shifts: Tensor) -> Animation:
+    """The animation with the body, and the IK targets that follow it, moved by `shifts` (frames, 3) in the world."""
+    (rotations, positions), free = animation.world(), [hips, *moving_joints(animation)]
+    positions[:, sorted({below for joint in free for below in animation.rig.subtree(joint)})] += shifts[:, None]
+    return from_world(animation.rig, rotations, positions, free, animation.fps)

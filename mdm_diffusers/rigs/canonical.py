@@ -1,10 +1,12 @@
 """The canonical skeleton as a rig, and a `Motion` as an animation of it."""
 
+from dataclasses import replace
+
 import torch
 from torch.nn.functional import pad
 
 from mdm_diffusers.motion import skeleton as sk
-from mdm_diffusers.motion.kinematics import HAND_LENGTH, TOE_LENGTH, at_frame_rate, local_rotations
+from mdm_diffusers.motion.kinematics import HAND_LENGTH, TOE_LENGTH, at_frame_rate, local_rotations, rotations_of
 from mdm_diffusers.motion.motion import Motion
 from mdm_diffusers.rigs.rig import Animation, Rig
 
@@ -29,19 +31,30 @@ RIG = Rig(
 )
 
 
-def unrolled_animation(motion: Motion, fps: float | None = None) -> tuple[Animation, slice]:
-    """The motion as rotations of `RIG`, at its own frame rate or at `fps`, with a loop repeated on both sides.
+def ready_to_play(motion: Motion, fps: float | None = None, closed: bool = False) -> tuple[Motion, slice]:
+    """The motion with rotations, at its own frame rate or at `fps`, and with a loop repeated on both sides.
 
-    Also returns the frames that stand for the motion itself.
+    Also returns the frames that stand for the motion itself. `closed` is as in `Motion.resampled`.
     """
     fps = fps or motion.fps
-    motion, frames = motion.unrolled(fps)
-    motion = at_frame_rate(Motion(motion.joints.detach().cpu().float(), motion.fps), fps)
+    motion, frames = replace(motion, joints=motion.joints.detach().cpu().float()).unrolled(fps)
+    motion = at_frame_rate(motion, fps, closed)
+    return replace(motion, rotations=rotations_of(motion)), frames
+
+
+def as_animation(motion: Motion) -> Animation:
+    """A motion that is `ready_to_play`, as an animation of `RIG`."""
+    assert motion.rotations is not None
     translations = RIG.offsets.repeat(len(motion.joints), 1, 1)
     translations[:, sk.PELVIS] = motion.joints[:, sk.PELVIS]
     tips = torch.eye(3).expand(len(translations), len(_TIPS), 3, 3)
-    rotations = torch.cat([local_rotations(motion.joints, motion.fps), tips], dim=1)
-    return Animation(RIG, rotations, translations, fps), frames
+    return Animation(RIG, torch.cat([local_rotations(motion.rotations), tips], dim=1), translations, motion.fps)
+
+
+def unrolled_animation(motion: Motion, fps: float | None = None) -> tuple[Animation, slice]:
+    """What `ready_to_play` gives, as an animation of `RIG`."""
+    motion, frames = ready_to_play(motion, fps)
+    return as_animation(motion), frames
 
 
 def under_root(animation: Animation) -> Animation:

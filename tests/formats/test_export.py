@@ -70,7 +70,7 @@ def test_bvh_rests_in_a_t_pose_and_states_its_frame_time(tmp_path):
     rest = bvh.rest_pose_positions()[[bvh.node_index[name] for name in NAMES]] / 100
     assert distances(rest, sk.T_POSE - sk.T_POSE[0]).max() < 1e-5
     assert len(bvh.nodes) == sk.NUM_JOINTS + 5
-    assert (bvh.frame_count, bvh.frame_time) == (59, pytest.approx(1 / 30, abs=1e-10))
+    assert (bvh.frame_count, bvh.frame_time) == (60, pytest.approx(1 / 30, abs=1e-10))
 
 
 def test_our_own_bvh_loads_back(tmp_path):
@@ -162,7 +162,7 @@ def test_the_mannequin_faces_outwards():
     assert outward.sum() > 0.95 * np.linalg.norm(areas, axis=1).sum()
 
 
-@pytest.mark.parametrize(("fps", "frames"), [(None, 11), (30, 16)])
+@pytest.mark.parametrize(("fps", "frames"), [(None, 11), (30, 17)])
 def test_mp4_has_the_frames_and_the_rate(tmp_path, fps, frames):
     reader = imageio_ffmpeg.read_frames(str(export_motion(Motion(WALK[:11]), tmp_path / "-a b.mp4", fps)))
     header, *pictures = reader
@@ -170,7 +170,7 @@ def test_mp4_has_the_frames_and_the_rate(tmp_path, fps, frames):
     assert len(pixels_of(Image.frombytes("RGB", header["size"], pictures[-1]), "left")[0]) > 500
 
 
-@pytest.mark.parametrize(("fps", "seconds"), [(20, 21 / 20), (30, 31 / 30), (24, 25 / 24), (120, 51 / 50)])
+@pytest.mark.parametrize(("fps", "seconds"), [(20, 21 / 20), (30, 32 / 30), (24, 25 / 24), (120, 53 / 50)])
 def test_gif_keeps_the_duration(tmp_path, fps, seconds):
     with Image.open(write_video([("", Motion(WALK[:21]))], tmp_path / "a.gif", fps, size=(64, 64))) as gif:
         delays = [frame.info["duration"] for frame in ImageSequence.Iterator(gif)]
@@ -196,7 +196,7 @@ def test_a_contact_sheet_shows_which_arm_is_raised():
 def test_npy_is_exact_and_keeps_bone_lengths_at_other_rates(tmp_path):
     assert np.array_equal(np.load(export_motion(Motion(WALK), tmp_path / "a.npy")), WALK)
     joints = torch.from_numpy(np.load(export_motion(Motion(WALK), tmp_path / "a.npy", fps=50)))
-    assert len(joints) == 98
+    assert len(joints) == 100
     assert length_error(joints) < 1e-5
 
 

@@ -56,7 +56,7 @@ def test_arc_turns_one_direction_into_the_other(source, target):
 @given(st.sampled_from([40, 60, 120, 240]))
 def test_resampling_up_and_back_changes_nothing(fps):
     motion = Motion(walk(21)[0])
-    assert len(motion.resampled(fps).joints) == fps + 1
+    assert len(motion.resampled(fps).joints) == int(1.05 * fps + 0.5)
     torch.testing.assert_close(motion.resampled(fps).resampled(20).joints, motion.joints)
 
 

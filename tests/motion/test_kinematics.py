@@ -19,13 +19,17 @@ def degrees(first, second):
     return roma.rotmat_geodesic_distance(first, second).rad2deg()
 
 
+def guessed(joints):
+    return kin.local_rotations(kin.world_rotations(joints))
+
+
 def random_pose(seed, size, frames=4):
     vectors = noisy(torch.zeros(sk.NUM_JOINTS, frames, 3), size, seed)
     return pose(frames, **dict(zip(sk.JOINT_NAMES, vectors, strict=True)))
 
 
 def test_the_t_pose_has_no_rotation():
-    assert degrees(kin.local_rotations(sk.T_POSE[None]), torch.eye(3)).max() < 0.1
+    assert degrees(guessed(sk.T_POSE[None]), torch.eye(3)).max() < 0.1
 
 
 @given(seeds, st.floats(0, 120))
@@ -37,13 +41,13 @@ def test_rotations_give_the_positions_back(seed, size):
 @given(seeds, st.floats(-180, 180))
 def test_heading_changes_only_the_pelvis(seed, heading):
     joints = random_pose(seed, 20)
-    assert degrees(kin.local_rotations(joints), kin.local_rotations(turned(joints, heading)))[:, 1:].max() < 0.5
+    assert degrees(guessed(joints), guessed(turned(joints, heading)))[:, 1:].max() < 0.5
 
 
 @given(st.floats(-70, 70), st.floats(60, 140))
 def test_bent_knees_and_elbows_are_hinges(twist, bend):
     joints = pose(1, left_hip=twist / 2 * Y, left_knee=bend * X, right_shoulder=twist * X, right_elbow=bend * Y)
-    turns = roma.rotmat_to_rotvec(kin.local_rotations(joints))[0].rad2deg()
+    turns = roma.rotmat_to_rotvec(guessed(joints))[0].rad2deg()
     assert torch.cosine_similarity(turns[sk.L_KNEE], X, dim=0) > 0.98
     assert torch.cosine_similarity(turns[sk.R_ELBOW], Y, dim=0) > 0.98
 
@@ -65,13 +69,13 @@ FLEX = (SWEEP * 4 * torch.pi).cos()
     ],
 )
 def test_nothing_flips(joints):
-    rotations = kin.local_rotations(noisy(joints, 0.001))
+    rotations = guessed(noisy(joints, 0.001))
     assert degrees(rotations[1:], rotations[:-1]).max() < 20
 
 
 def test_a_straight_leg_turns_out_with_its_foot():
     joints = pose(5, left_hip=50 * Y)
-    assert degrees(kin.local_rotations(joints)[:, sk.L_ANKLE], torch.eye(3)).max() < 5
+    assert degrees(guessed(joints)[:, sk.L_ANKLE], torch.eye(3)).max() < 5
 
 
 def test_soles_and_toes_lie_flat_on_the_floor():
@@ -105,7 +109,7 @@ def test_higher_frame_rates_keep_the_frames_the_bones_and_the_planted_feet(facto
     fine = kin.at_frame_rate(Motion(joints), 20 * factor).joints
     assert_close(fine[::factor], joints, atol=1e-3, rtol=0)
     assert length_error(fine) < 1e-5
-    assert fine[:, kin.TOES].diff(dim=0)[planted.repeat_interleave(factor, dim=0)].abs().max() < 1e-4
+    assert fine[:, kin.TOES].diff(dim=0)[: 29 * factor][planted.repeat_interleave(factor, dim=0)].abs().max() < 1e-4
     assert fine[..., 1].min() > -1e-4
 
 

@@ -148,7 +148,7 @@ def test_limbs_that_hang_from_the_root_go_with_the_body(tmp_path):
     joints = skeleton()
     joints |= {side + name: ("Root", joints[side + name][1]) for side in SIDES for name in ("UpLeg", "Shoulder")}
     whole, loose = character(tmp_path / "whole.glb"), character(tmp_path / "loose.glb", joints)
-    expected = points(play(export_motion(Motion(WALK), tmp_path / "a.glb", character=whole)), LIMBS)
+    expected = points(play(export_motion(Motion(WALK), tmp_path / "b.glb", character=whole)), LIMBS)
     for root_motion in False, True:
         world = play(export_motion(Motion(WALK), tmp_path / "a.glb", character=loose, root_motion=root_motion))
         assert distances(points(world, LIMBS), expected).max() < 1e-3
@@ -311,7 +311,7 @@ def test_the_export_command(tmp_path, hero, capsys, monkeypatch):
     main(["export", "walk.npy", "-o", "a.glb", "--character", "hero.glb", "--in-place", "--fps", "30", "--name", "Go"])
     assert capsys.readouterr().err.startswith("Wrote a.glb (clip Go, speed 0.8")
     main(["export", "a.glb", "--clip", "Go", "-o", "back.npy"])
-    assert limb_error(np.load("back.npy")[:, np.ravel([LIMB_ROOTS, LIMB_HINGES, LIMB_ENDS], "F")], WALK[:79]) < 5
+    assert limb_error(np.load("back.npy")[:, np.ravel([LIMB_ROOTS, LIMB_HINGES, LIMB_ENDS], "F")], WALK) < 5
     with pytest.raises(SystemExit, match="would be replaced"):
         main(["export", "walk.npy", "-o", "walk.npy"])
 
