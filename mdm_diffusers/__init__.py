@@ -5,10 +5,11 @@ from typing import Any
 
 # Resolved on first use, so that `mdm --help` does not wait for torch.
 _MODULES = {
-    "Clip": "pipeline.plans",
+    "Clip": "request.clips",
     "MDMTransformer": "model.transformer",
     "Motion": "motion.motion",
-    "Segment": "pipeline.requests",
+    "Request": "request",
+    "Segment": "request",
     "StyleTrainingConfig": "training.config",
     "StylizedMotionPipeline": "pipeline.pipeline",
     "Waypoint": "motion.waypoints",
@@ -18,9 +19,9 @@ _MODULES = {
     "generate_clips": "pipeline.clip_set",
     "load_motion": "formats.load",
     "push_style": "styles.publishing",
-    "read_manifest": "pipeline.plans",
-    "read_path": "pipeline.plans",
-    "read_timeline": "pipeline.plans",
+    "read_manifest": "request.clips",
+    "read_path": "request.readers",
+    "read_timeline": "request.readers",
     "train_style": "training.style",
 }
 __all__ = list(_MODULES)

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from mdm_diffusers.cli.options import Model, Options, Target
 from mdm_diffusers.formats.targets import check_clip_set
-from mdm_diffusers.pipeline.plans import read_manifest, takes_of
+from mdm_diffusers.request.clips import read_manifest, takes_of
 
 
 def clips(manifest: Path, /, target: Options[Target], model: Options[Model]) -> None:
@@ -22,7 +22,7 @@ def clips(manifest: Path, /, target: Options[Target], model: Options[Model]) -> 
     from mdm_diffusers.formats.export import export_clips
     from mdm_diffusers.pipeline.clip_set import generate_clips
 
-    motions = generate_clips(model.load(), takes, target.performer, **model.arguments())
+    motions = generate_clips(model.load(take.style for take in takes), takes, target.performer, **model.arguments())
     path = export_clips(motions, **target.arguments())
     print(f"Wrote {path}", file=sys.stderr)
     for take in takes:

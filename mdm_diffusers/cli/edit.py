@@ -3,6 +3,7 @@
 from typing import Literal
 
 from mdm_diffusers.cli.options import Destination, Options, Sampling, Source
+from mdm_diffusers.request import Edit, Request, Segment
 
 
 def edit(
@@ -25,5 +26,5 @@ def edit(
     source.check(destination)
     sampling.check()
     destination.check()
-    options = {"source": source.load(), "keep": keep, "keyframes": keyframes or None, **sampling.arguments()}
-    destination.write(sampling.load()(prompt, **options).motions[0], f"seed {sampling.chosen_seed}")
+    request = sampling.applied_to(Request([Segment(prompt)], [Edit(source.load(), keep, keyframes or None)]))
+    destination.write(sampling.load().generate(request, **sampling.arguments()).motions[0], f"seed {request.seed}")

@@ -12,6 +12,7 @@ from typing import Annotated, Any
 
 import tyro
 
+from mdm_diffusers.cli.actions import actions
 from mdm_diffusers.cli.clips import clips
 from mdm_diffusers.cli.convert import convert
 from mdm_diffusers.cli.edit import edit
@@ -41,6 +42,7 @@ COMMANDS: dict[str, Callable[..., Any]] = {
     "clips": clips,
     "export": export,
     "inspect": inspect,
+    "actions": actions,
     "styles": styles,
     "train": train,
     "push": push,

@@ -2,17 +2,18 @@
 
 import secrets
 import sys
-from collections.abc import Collection
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
 import tyro
 
-from mdm_diffusers.bundled import DEFAULT_MODEL, locate
+from mdm_diffusers.bundled import locate
 from mdm_diffusers.formats.targets import check_converter, check_output
-from mdm_diffusers.pipeline.plans import check_seed, style_and_strength
+from mdm_diffusers.request import Request, Segment
+from mdm_diffusers.request.values import strengths_of
 
 if TYPE_CHECKING:
     from mdm_diffusers.formats.character import Character
@@ -127,34 +128,37 @@ class Model:
     Attributes:
         style: A bundled style, a folder or a Hub id, with an optional strength as in drunk:0.5. Repeat it to mix.
             In a table, it serves the rows that have none.
-        model: The base model: a bundled name, a folder or a Hub id.
+        model: The base model: a bundled name, a folder or a Hub id. By default, the one that the styles are for.
         steps: Denoising steps; by default the model's own number.
         guidance: How strongly the prompt is followed; by default the model's own scale.
     """
 
     style: tyro.conf.UseAppendAction[tuple[str, ...]] = ()
-    model: str = DEFAULT_MODEL
+    model: str | None = None
     steps: int | None = None
     guidance: float | None = None
 
     @property
     def strengths(self) -> dict[Any, float]:
-        return dict(map(style_and_strength, self.style))
+        return strengths_of(self.style)
 
     def check(self) -> None:
         for source in self.strengths:
             locate(source, "adapters")
-        locate(self.model, "pipelines")
+        if self.model is not None:
+            locate(self.model, "pipelines")
         if self.steps is not None and self.steps < 1:
             raise ValueError(f"--steps must be at least 1, not {self.steps}.")
 
-    def load(self) -> "StylizedMotionPipeline":
-        """The pipeline on the best device, with the styles active."""
+    def load(self, other_styles: Iterable[Any] = ()) -> "StylizedMotionPipeline":
+        """The pipeline on the best device, with the styles active. `other_styles` are those of a table's rows."""
         from accelerate import PartialState
 
         from mdm_diffusers.pipeline.pipeline import StylizedMotionPipeline
+        from mdm_diffusers.styles.adapter_source import base_for
 
-        pipe = StylizedMotionPipeline.from_pretrained(self.model).to(PartialState().device)
+        model = self.model or base_for({**self.strengths, **{s: 1 for row in other_styles for s in strengths_of(row)}})
+        pipe = StylizedMotionPipeline.from_pretrained(model).to(PartialState().device)
         pipe.set_progress_bar_config(disable=None, delay=1)
         weights = {}
         for source, strength in self.strengths.items():
@@ -174,9 +178,13 @@ class Sampling(Model):
 
     Attributes:
         seed: Repeats a motion. By default one is drawn, and printed.
+        tempo: Multiplies the pace: 0.5 is half as fast. A length that is given stays as it is.
+        negative_prompt: What to steer away from.
     """
 
     seed: int | None = None
+    tempo: float = 1.0
+    negative_prompt: str | None = None
 
     @cached_property
     def chosen_seed(self) -> int:
@@ -184,9 +192,9 @@ class Sampling(Model):
 
     def check(self) -> None:
         super().check()
-        check_seed(self.seed, "--seed")
+        self.applied_to(Request([Segment("any prompt")]))
 
-    def arguments(self) -> dict[str, Any]:
-        import torch
-
-        return super().arguments() | {"generator": torch.Generator().manual_seed(self.chosen_seed)}
+    def applied_to(self, request: Request) -> Request:
+        """The request with these options. A seed of its own stays."""
+        seed = self.chosen_seed if request.seed is None else request.seed
+        return replace(request, seed=seed, tempo=self.tempo, negative_prompt=self.negative_prompt)

@@ -2,7 +2,6 @@
 
 import re
 import sys
-from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
@@ -11,8 +10,8 @@ from typing import Any
 
 from mdm_diffusers.cli.options import Destination, Sampling
 from mdm_diffusers.files import as_path, check_file_name
-from mdm_diffusers.limits import DEFAULT_SECONDS
-from mdm_diffusers.pipeline.plans import Clip
+from mdm_diffusers.limits import DEFAULT_SECONDS, FPS
+from mdm_diffusers.request.clips import Clip
 from mdm_diffusers.tables import DOCUMENTS, Parser, integer, is_comment, number, read_lines, read_records, text
 
 _NAME = "{name}"
@@ -21,7 +20,7 @@ _BATCH_FRAMES = 4000
 
 
 def read_prompts(
-    path: Path, seconds: float, seed: int, loop: bool = False, check: Callable[[Clip], None] | None = None
+    path: Path, seconds: float | None, seed: int, loop: bool = False, check: Callable[[Clip], None] | None = None
 ) -> list[Clip]:
     """One prompt a line, or a table with the columns prompt, name, seconds and seed.
 
@@ -79,15 +78,13 @@ def generate_all(path: Path, seconds: float | None, loop: bool, destination: Des
         return Path(str(pattern).replace(_NAME, clip.name))
 
     sampling.check()
-    read = partial(read_prompts, path, seconds or DEFAULT_SECONDS, sampling.chosen_seed, loop)
+    read = partial(read_prompts, path, seconds, sampling.chosen_seed, loop)
     clips = read()
     (destination := replace(destination, output=output(clips[0]))).check()
 
-    import torch
     from tqdm.auto import tqdm
 
     from mdm_diffusers.formats.export import export_motion
-    from mdm_diffusers.motion.motion import FPS
 
     pipe, options = sampling.load(), sampling.arguments()
 
@@ -100,21 +97,18 @@ def generate_all(path: Path, seconds: float | None, loop: bool, destination: Des
     export_options = {name: value for name, value in destination.arguments().items() if name != "path"}
     pipe.set_progress_bar_config(disable=True)
     with tqdm(desc="Motions", total=len(clips), disable=None, delay=1) as progress:
-        for frames, batch in _batches(clips, FPS):
-            options["generator"] = [torch.Generator().manual_seed(clip.seed or 0) for clip in batch]
-            motions = pipe([clip.prompt for clip in batch], frames, loop=loop, **options).motions
+        for batch in _batches(clips):
+            motions = pipe.generate([sampling.applied_to(clip.request()) for clip in batch], **options).motions
             for clip, motion in zip(batch, motions, strict=True):
                 export_motion(motion, output(clip), name=destination.name, **export_options)
             progress.update(len(batch))
     print(f"Wrote {len(clips)} motions to {pattern} (seeds from {sampling.chosen_seed})", file=sys.stderr)
 
 
-def _batches(clips: Sequence[Clip], fps: float) -> Iterator[tuple[int, list[Clip]]]:
-    """Clips of exactly one length, with that length. Padding would cost time, and change the noise that is drawn."""
-    by_length = defaultdict(list)
-    for clip in clips:
-        by_length[round(clip.seconds * fps)].append(clip)
-    for frames, same in by_length.items():
-        size = max(1, _BATCH_FRAMES // frames)
-        for start in range(0, len(same), size):
-            yield frames, same[start : start + size]
+def _batches(clips: Sequence[Clip]) -> Iterator[list[Clip]]:
+    """Clips of about one length, since padding costs time and memory."""
+    ordered, start = sorted(clips, key=lambda clip: -(clip.seconds or DEFAULT_SECONDS)), 0
+    while start < len(ordered):
+        size = max(1, int(_BATCH_FRAMES / FPS / (ordered[start].seconds or DEFAULT_SECONDS)))
+        yield ordered[start : start + size]
+        start += size

@@ -3,8 +3,8 @@
 import threading
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
-from functools import cache, partial
-from typing import cast
+from functools import cache
+from typing import NamedTuple, cast
 from weakref import WeakKeyDictionary
 
 import torch
@@ -38,20 +38,30 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     return F.linear(x, weight, bias)
 
 
-def fast_forwards(model: nn.Module, bfloat16: bool = False) -> dict[nn.Module, Forward]:
+class Linear(NamedTuple):
+    """A stand-in for a linear layer's forward."""
+
+    weight: Tensor
+    bias: Tensor | None
+
+    def __call__(self, x: Tensor) -> Tensor:
+        return linear(x, self.weight, self.bias)
+
+
+def fast_forwards(model: nn.Module, bfloat16: bool = False) -> dict[nn.Module, Linear]:
     """A stand-in for each plain linear layer.
 
     With `bfloat16`, on hardware that has it, those of float32 layers hold a rounded copy of the weights as they are,
     unless these are being trained.
     """
-    forwards: dict[nn.Module, Forward] = {}
+    forwards: dict[nn.Module, Linear] = {}
     for layer in model.modules():
         if type(layer) is nn.Linear and "forward" not in vars(layer):  # as it is where accelerate offloads the weights
             weight, bias = cast(Tensor, layer.weight), cast(Tensor | None, layer.bias)
             is_trained = torch.is_grad_enabled() and any(each.requires_grad for each in layer.parameters())
             if bfloat16 and not is_trained and weight.dtype == torch.float32 and has_bfloat16(weight.device):
                 weight, bias = weight.bfloat16(), None if bias is None else bias.bfloat16()
-            forwards[layer] = partial(linear, weight=weight, bias=bias)
+            forwards[layer] = Linear(weight, bias)
     return forwards
 
 

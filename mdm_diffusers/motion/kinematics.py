@@ -163,7 +163,17 @@ def at_frame_rate(motion: Motion, fps: float, closed: bool = False) -> Motion:
     if motion.cycle is not None:
         whole, frames = motion.unrolled(fps)
         return replace(at_frame_rate(whole, fps).cropped(frames.start, frames.stop), cycle=motion.cycle)
-    result = motion.resampled(fps, closed)
+    return _rigid(motion.resampled(fps, closed), motion, times, keeps_own=fps == motion.fps)
+
+
+def at_frames(motion: Motion, frames: Tensor) -> Motion:
+    """As `at_frame_rate`, at rising `frames` of the motion that may have fractions. A loop's lie within its cycle."""
+    whole, own = motion.unrolled(motion.fps)
+    return replace(_rigid(whole.at(frames + own.start), whole, frames + own.start), cycle=motion.cycle)
+
+
+def _rigid(result: Motion, motion: Motion, times: Tensor, keeps_own: bool = False) -> Motion:
+    """`result`, which is `motion` interpolated at the frames `times`, with rigid bones and planted feet."""
     pelvis, (trunk, directions) = result.joints[:, sk.PELVIS], fit_skeleton(result.joints)
     # Unlike a spline, this curve never overshoots: a foot neither slips nor dips as it lands.
     feet = interpolated(motion.joints[:, ANKLES + TOES], times, PchipInterpolator)
@@ -172,8 +182,8 @@ def at_frame_rate(motion: Motion, fps: float, closed: bool = False) -> Motion:
     directions[:, TOES] = normalize(toes - ankles, dim=-1)
     targets = posed(pelvis, directions)[:, LIMB_ENDS]
     targets[:, :2] = toes - directions[:, TOES] * sk.BONE_LENGTHS[TOES, None]
-    joints = reach(pelvis, directions, targets, hinge_axes(directions, trunk, fps))
-    if fps == motion.fps:
+    joints = reach(pelvis, directions, targets, hinge_axes(directions, trunk, result.fps))
+    if keeps_own:
         joints[: len(motion.joints)] = motion.joints
     rotations = None if result.rotations is None else aligned_rotations(joints, result.rotations)
     return replace(result, joints=joints, rotations=rotations)

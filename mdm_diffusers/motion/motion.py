@@ -10,11 +10,11 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
+from mdm_diffusers.limits import FPS as FPS
 from mdm_diffusers.motion.rotations import MIRROR, mirrored, yaw
 from mdm_diffusers.motion.signals import continuous_quaternions, interpolated
 from mdm_diffusers.motion.skeleton import MIRRORED, NUM_JOINTS
 
-FPS = 20
 _MARGIN_SECONDS = 4  # after this long, no filter shows where a motion ends
 _ROTATION_SHAPES = {"rotations": (NUM_JOINTS,), "fingers": (2, 5, 3)}
 
@@ -128,15 +128,16 @@ class Motion:
             return replace(self, fps=fps)
         whole, frames = self.unrolled(fps)
         times = whole.frame_times(fps, closed)[frames]
+        tail = 1 if self.cycle else max(0, self.seconds * fps - (len(times) - 1))
+        return replace(whole.at(times * whole.fps), fps=fps, cycle=self.cycle, tail=tail)
+
+    def at(self, frames: Tensor) -> "Motion":
+        """The poses at these `frames`, which may have fractions."""
 
         def rotations(values: Tensor) -> Tensor:
-            quaternions = interpolated(continuous_quaternions(values), times * whole.fps)
-            return roma.unitquat_to_rotmat(normalize(quaternions, dim=-1))
+            return roma.unitquat_to_rotmat(normalize(interpolated(continuous_quaternions(values), frames), dim=-1))
 
-        tail = 1 if self.cycle else max(0, self.seconds * fps - (len(times) - 1))
-        return whole._with(
-            interpolated(whole.joints, times * whole.fps), rotations, fps=fps, cycle=self.cycle, tail=tail
-        )
+        return self._with(interpolated(self.joints, frames), rotations)
 
     def mirrored(self) -> "Motion":
         """The motion as a mirror shows it: left and right change places."""

@@ -33,11 +33,14 @@ class Waypoint(NamedTuple):
 
 
 class Route:
-    """Waypoints joined by a curve, which starts at the first; or at the origin, if there is only one."""
+    """Waypoints joined by a curve, which starts at the first; or at the origin, if there is only one.
 
-    def __init__(self, waypoints: Iterable[Sequence[float | None]]) -> None:
+    Places are divided by `size`, that of the performer in whose world they lie.
+    """
+
+    def __init__(self, waypoints: Iterable[Sequence[float | None]], size: float = 1) -> None:
         table = _as_table(waypoints)
-        self._places = table[:, 1] + 1j * table[:, 0]
+        self._places = (table[:, 1] + 1j * table[:, 0]) / size
         self._times, self._facings = table[:, 2], np.radians(table[:, 3])
         self._curve, self._tangents, self._efforts, self._stations = _curve(self._places)
         if np.isnan(self._times[0]):
@@ -47,9 +50,12 @@ class Route:
 
     @property
     def natural_frames(self) -> int:
-        """The length that its times ask for; at a walk, where it has none."""
+        return self.frames_at(1)
+
+    def frames_at(self, tempo: float) -> int:
+        """The length that its times ask for; where it has none, at a walk of this tempo."""
         last = np.flatnonzero(~np.isnan(self._times))[-1]
-        seconds = self._times[last] + (self._stations[-1] - self._stations[last]) / _WALK
+        seconds = self._times[last] + (self._stations[-1] - self._stations[last]) / (_WALK * tempo)
         return max(FPS if np.isnan(self._times[-1]) else 2, math.ceil(min(seconds, 1e9) * FPS - 1e-6) + 1)
 
     def follow(self, frames: int, bearing: float = 0) -> tuple[Track, np.ndarray]:

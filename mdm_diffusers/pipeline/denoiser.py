@@ -1,7 +1,7 @@
 """One guided prediction for a batch of motions, from passes of the transformer over their windows."""
 
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import torch
@@ -11,11 +11,11 @@ from mdm_diffusers.model.kernels import Forward, fast_forwards, lock_of, replace
 from mdm_diffusers.model.transformer import MDMTransformer
 from mdm_diffusers.motion.features import FEATURE_PARTS
 from mdm_diffusers.pipeline.guidance import Guidance, overshoot, plan_passes
-from mdm_diffusers.pipeline.text import pad
-from mdm_diffusers.pipeline.windows import Window
+from mdm_diffusers.pipeline.plan import Plan
+from mdm_diffusers.pipeline.text import TextReader, pad
+from mdm_diffusers.pipeline.windows import Window, lay_out
 from mdm_diffusers.styles.lora import ActiveStyle, pass_forwards
 
-Encoder = Callable[[Sequence[str], dict[str, Tensor]], list[Tensor]]
 _CPU_FRAMES, _GPU_FRAMES = 1000, 100_000  # in one call of the transformer, for each pass
 
 
@@ -35,70 +35,54 @@ class _Call:
 
 
 class Denoiser:
-    """Predicts clean motions (batch, `frames`, features). Where windows overlap, their predictions are cross-faded.
+    """Predicts clean motions (batch, frames, features). Where windows overlap, their predictions are cross-faded.
 
     Args:
-        applied: The styles that are in the model now. A window that does not ask for one has it switched off.
         bfloat16: Multiply in bfloat16 if the device has it natively. The model keeps its own weights.
+        sees_padding: Whether shorter motions are shown with the batch's padding, as by the official code to a model
+            that has no frame mask.
     """
 
     def __init__(
         self,
         model: MDMTransformer,
-        encode: Encoder,
-        windows: Sequence[Window],
-        frames: int,
-        applied: Sequence[ActiveStyle],
-        guidance: Guidance,
+        reader: TextReader,
+        plans: Sequence[Plan],
         device: torch.device,
         bfloat16: bool = False,
+        sees_padding: bool = False,
     ) -> None:
-        self._model, self._calls = model, []
+        self._model, self._reader, self._plans, self._device, self._bfloat16 = model, reader, plans, device, bfloat16
+        self._frames, limit = max(plan.frames for plan in plans), model.config.max_frames
+        self._windows: list[Window] = []
+        for index, plan in enumerate(plans):
+            lengths = plan.timing.lengths
+            if sees_padding and len(lengths) == 1 and not plan.loop:
+                lengths = [max(plan.frames, min(self._frames, limit))]
+            self._windows += lay_out(index, lengths, plan.loop, limit)
+        self._cover = torch.cat([*map(self._places, self._windows)]).bincount(
+            torch.cat([window.weights for window in self._windows])
+        )
+        self._has_one_choice = len({styles for plan in plans for styles in plan.styles}) == 1
         with lock_of(model):
-            plain = fast_forwards(model, bfloat16)
-            own = {layer: layer.forward for layer in model.step_invariant_layers()}
-        forwards: dict[Hashable, dict[nn.Module, Forward]] = {}
-        places = [window.motion * frames + window.frames for window in windows]
-        cover = torch.cat(places).bincount(torch.cat([window.weights for window in windows]))
-        budget = _CPU_FRAMES if device.type == "cpu" else _GPU_FRAMES
-        for indices in _batches(windows, budget, model.config.mask_frames):
-            batch = [windows[index] for index in indices]
-            styles = batch[0].stretch.styles
-            passes = plan_passes([window.stretch.prompt for window in batch], styles, guidance)
-            rows = [each for each in passes for _ in batch]
-            tokens = {token: value for style in styles if style.strength for token, value in style.tokens.items()}
-            text, text_mask = pad(encode([prompt for each in passes for prompt in each.prompts], tokens))
-            index, mask = pad([places[index] for index in indices])
-            blend = pad([window.weights for window in batch])[0] / cover[index]
-            shape = (len(batch), 1, model.config.num_features)
-            weights = [torch.as_tensor(each.weight).float().expand(shape) for each in passes]
-            strengths = {
-                style: tuple(each.strengths.get(style, 0.0) for each in passes) for style in (*applied, *styles)
-            }
-            if (key := tuple(strengths.items())) not in forwards:
-                with lock_of(model):
-                    forwards[key] = pass_forwards(model, plain, strengths, device)
-            call = _Call(
-                index.to(device),
-                blend.to(device, torch.float32),
-                torch.stack(weights).to(device),
-                [number for number, each in enumerate(passes) if each.adds_style],
-                text,
-                text_mask,
-                None if mask.all() else mask.sum(dim=1).repeat(len(passes)).to(device),
-                torch.tensor([row.drop_text for row in rows], device=device),
-                forwards[key] | {layer: _once(forwards[key].get(layer, own[layer])) for layer in own},
-            )
-            self._calls.append(call)
+            self._plain = fast_forwards(model, bfloat16)
+        self._forwards: dict[tuple[tuple[ActiveStyle, ...], ...], dict[nn.Module, Forward]] = {}
+        self._calls: dict[Guidance, list[_Call]] = {}
 
-    def __call__(self, sample: Tensor, timestep: Tensor, given: Tensor | None = None) -> Tensor:
+    def prepare(self, guidance: Guidance) -> list[_Call]:
+        """Read the prompts and set up the passes, once for all the steps that have this guidance."""
+        if guidance not in self._calls:
+            self._calls[guidance] = [self._call(batch, guidance) for batch in self._batches()]
+        return self._calls[guidance]
+
+    def __call__(self, sample: Tensor, timestep: Tensor, guidance: Guidance, given: Tensor | None = None) -> Tensor:
         """`given` is like `sample`, with NaN where it is free. Models that were trained for it are told whole parts."""
         result, known = torch.zeros_like(sample).flatten(0, 1), None
         if given is not None and self._model.config.known_parts:
             parts, given = FEATURE_PARTS.to(given.device), given.flatten(0, 1)
             known = torch.stack([given[:, parts == part].isfinite().all(dim=1) for part in range(3)], dim=1)
             given = given.where(known[:, parts], torch.nan)
-        for call in self._calls:
+        for call in self.prepare(guidance):
             rows = call.frames.repeat(len(call.weights), 1)
             parts_given = () if known is None or given is None else (known[rows], given[rows])
             conditions = (call.text, call.text_mask, call.lengths, call.drop_text, *parts_given)
@@ -111,19 +95,54 @@ class Denoiser:
             result.index_add_(0, call.frames.flatten(), (guided * call.blend[..., None]).flatten(0, 1))
         return result.view_as(sample)
 
+    def _places(self, window: Window) -> Tensor:
+        return window.motion * self._frames + window.frames
 
-def sharing_plain_states(encode: Encoder) -> Encoder:
-    """`encode`, which does not run again for prompts that it has read and that have no style token."""
-    known: dict[str, Tensor] = {}
+    def _batches(self) -> Iterator[list[Window]]:
+        """Windows that have the same styles and about the same length, up to a number of frames together.
 
-    def shared(prompts: Sequence[str], tokens: dict[str, Tensor]) -> list[Tensor]:
-        if not tokens and all(prompt in known for prompt in prompts):
-            return [known[prompt] for prompt in prompts]
-        states = encode(prompts, tokens)
-        known.update(zip(prompts, states, strict=True))
-        return states
+        A model with no frame mask would take padding for motion, so there the lengths are equal.
+        """
+        groups, budget = defaultdict(list), _CPU_FRAMES if self._device.type == "cpu" else _GPU_FRAMES
+        for window in sorted(self._windows, key=lambda window: -len(window.frames)):
+            plan, length = self._plans[window.motion], self._model.config.mask_frames or len(window.frames)
+            groups[plan.styles[window.segment], length, not plan.request.negative_prompt].append(window)
+        for windows in groups.values():
+            start = 0
+            while start < len(windows):
+                count = max(1, budget // len(windows[start].frames))
+                yield windows[start : start + count]
+                start += count
 
-    return shared
+    def _call(self, batch: Sequence[Window], guidance: Guidance) -> _Call:
+        model, device, plans = self._model, self._device, [self._plans[window.motion] for window in batch]
+        styles = plans[0].styles[batch[0].segment]
+        prompts = [plan.prompts[window.segment] for plan, window in zip(plans, batch, strict=True)]
+        negatives = [*filter(None, (plan.request.negative_prompt for plan in plans))]
+        passes = plan_passes(prompts, negatives, styles, guidance)
+        tokens = {token: value for style in styles if style.strength for token, value in style.tokens.items()}
+        text, text_mask = pad(self._reader.states([prompt for each in passes for prompt in each.prompts], tokens))
+        index, mask = pad([*map(self._places, batch)])
+        blend = pad([window.weights for window in batch])[0] / self._cover[index]
+        shape = (len(batch), 1, model.config.num_features)
+        choices = tuple(each.styles for each in passes)
+        with lock_of(model):
+            if choices not in self._forwards:
+                merges = self._has_one_choice and len(set(choices)) == 1
+                self._forwards[choices] = pass_forwards(model, self._plain, choices, device, merges)
+            forwards = self._forwards[choices]
+            once = {layer: _once(forwards.get(layer, layer.forward)) for layer in model.step_invariant_layers()}
+        return _Call(
+            index.to(device),
+            blend.to(device, torch.float32),
+            torch.stack([torch.as_tensor(each.weight).float().expand(shape) for each in passes]).to(device),
+            [number for number, each in enumerate(passes) if each.adds_style],
+            text.to(device),
+            text_mask.to(device),
+            None if mask.all() else mask.sum(dim=1).repeat(len(passes)).to(device),
+            torch.tensor([each.drop_text for each in passes for _ in batch], device=device),
+            forwards | once,
+        )
 
 
 def _once(forward: Forward) -> Forward:
@@ -136,19 +155,3 @@ def _once(forward: Forward) -> Forward:
         return results[0]
 
     return repeat
-
-
-def _batches(windows: Sequence[Window], budget: int, may_pad: bool) -> Iterator[list[int]]:
-    """Indices of windows that have the same styles and about the same length, up to `budget` frames together.
-
-    Unless they `may_pad`, their lengths are equal: a model with no frame mask would take the padding for motion.
-    """
-    groups = defaultdict(list)
-    for index in sorted(range(len(windows)), key=lambda index: -len(windows[index].frames)):
-        groups[windows[index].stretch.styles, may_pad or len(windows[index].frames)].append(index)
-    for indices in groups.values():
-        start = 0
-        while start < len(indices):
-            count = max(1, budget // len(windows[indices[start]].frames))
-            yield indices[start : start + count]
-            start += count

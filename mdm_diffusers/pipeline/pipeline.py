@@ -1,34 +1,36 @@
 """`StylizedMotionPipeline`: a sentence and a style to a motion."""
 
-import inspect
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
-from functools import cache
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache, partial
+from itertools import cycle, islice
+from numbers import Integral
 from typing import Any, ClassVar, Literal
 
 import torch
 from diffusers import SchedulerMixin
 from diffusers.utils import BaseOutput
-from diffusers.utils.torch_utils import randn_tensor
 from torch import Tensor
 from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
 from mdm_diffusers.model.transformer import MDMTransformer
 from mdm_diffusers.motion.motion import Motion
-from mdm_diffusers.pipeline.denoiser import Denoiser, Encoder, sharing_plain_states
-from mdm_diffusers.pipeline.guidance import Guidance, StyleGuidance, step_scales
-from mdm_diffusers.pipeline.requests import Direction, Request, Segment, checked_length, listed, plain
-from mdm_diffusers.pipeline.schedule import clarities, start_schedule, step_without_noise
-from mdm_diffusers.pipeline.steering import Steering
+from mdm_diffusers.pipeline.denoiser import Denoiser
+from mdm_diffusers.pipeline.guidance import Guidance, StyleGuidance, plan_passes
+from mdm_diffusers.pipeline.known_actions import natural_seconds
+from mdm_diffusers.pipeline.plan import Plan, Plans
+from mdm_diffusers.pipeline.schedule import Generators, Sampler
 from mdm_diffusers.pipeline.storage import StoredPipeline
-from mdm_diffusers.pipeline.text import DEFAULT_TEXT_ENCODER, encode_prompts, pad, tokenize
-from mdm_diffusers.pipeline.windows import Stretch, Window, lay_out
+from mdm_diffusers.pipeline.text import TextReader, check_readable, encode_prompts, pad, tokenize
+from mdm_diffusers.request import Request, Segment, constraints_of
+from mdm_diffusers.request.constraints import Waypoints
+from mdm_diffusers.request.values import check_prompt, listed, plain
 from mdm_diffusers.styles.lora import ActiveStyle
-from mdm_diffusers.styles.prompts import check_prompt, is_blank, keep_tokens, with_styles
+from mdm_diffusers.styles.prompts import is_blank, keep_tokens, with_styles
 
-Generators = torch.Generator | list[torch.Generator] | None
-Waypoints = Sequence[Sequence[float | None]]
 Callback = Callable[["StylizedMotionPipeline", int, Tensor, dict[str, Tensor]], dict[str, Tensor] | None]
+OutputType = Literal["motion", "pt", "np"]
+Embeds = Tensor | Sequence[Tensor]
 
 
 @dataclass
@@ -41,15 +43,17 @@ class MotionPipelineOutput(BaseOutput):
 class StylizedMotionPipeline(StoredPipeline):
     """Text to motion with MDM, in the styles of LoRA adapters.
 
+    A setting that is left out is that of the pipeline that the transformer came from, or else the paper's.
+
     Args:
-        transformer: The denoiser.
-        scheduler: Any diffusers scheduler that predicts the sample.
+        transformer: The denoiser. It holds the loaded styles.
+        scheduler: A diffusers scheduler that predicts the sample.
         text_encoder: A BERT-like model. If it is left out, `text_encoder_id` is loaded, and is not copied on saving.
         tokenizer: The text encoder's.
         text_encoder_id: Hub id or folder.
-        num_inference_steps: The default for calls. None takes every step of the schedule.
+        num_inference_steps: The default for calls. The paper takes every step of the schedule.
         guidance_scale: The default for calls.
-        style_guidance: The default for calls.
+        style_guidance: The default for adapters that do not ask for the paper's sampling.
         baked_strengths: Strengths of the styles baked into the weights, whose files a saved pipeline keeps.
         guidance_interval: The part of the run in which the prompt's guidance is on, as [0, 0.5] for the first half of
             the steps. The others take one pass fewer. By default it is on throughout.
@@ -59,6 +63,7 @@ class StylizedMotionPipeline(StoredPipeline):
 
     _optional_components: ClassVar = ["text_encoder", "tokenizer"]
     model_cpu_offload_seq = "text_encoder->transformer"
+    _interrupt = False
 
     def __init__(
         self,
@@ -66,21 +71,21 @@ class StylizedMotionPipeline(StoredPipeline):
         scheduler: SchedulerMixin,
         text_encoder: PreTrainedModel | None = None,
         tokenizer: PreTrainedTokenizerBase | None = None,
-        text_encoder_id: str = DEFAULT_TEXT_ENCODER,
+        text_encoder_id: str | None = None,
         num_inference_steps: int | None = None,
-        guidance_scale: float = 2.5,
-        style_guidance: float | list[float] | str = "paper",
+        guidance_scale: float | None = None,
+        style_guidance: float | list[float] | str | None = None,
         baked_strengths: list[float] | None = None,
         guidance_interval: list[float] | None = None,
-        style_start: float = 0.0,
-        bfloat16: bool = False,
+        style_start: float | None = None,
+        bfloat16: bool | None = None,
     ) -> None:
         super().__init__()
         self.register_modules(
             transformer=transformer.eval(), scheduler=scheduler, text_encoder=text_encoder, tokenizer=tokenizer
         )
-        self.register_to_config(
-            text_encoder_id=str(text_encoder_id),
+        self._adopt(
+            text_encoder_id=text_encoder_id and str(text_encoder_id),
             num_inference_steps=num_inference_steps,
             guidance_scale=guidance_scale,
             style_guidance=style_guidance,
@@ -90,19 +95,32 @@ class StylizedMotionPipeline(StoredPipeline):
             bfloat16=bfloat16,
         )
 
-    def encode_prompt(self, prompts: Sequence[str], tokens: dict[str, Tensor] | None = None) -> list[Tensor]:
-        """The text states (tokens, width) of each prompt, given the embeddings of its style `tokens`."""
+    @property
+    def interrupt(self) -> bool:
+        """A callback sets `_interrupt` to end the run after its step, with the motions as they are predicted then."""
+        return self._interrupt
+
+    def encode_prompt(self, prompts: str | Sequence[str], tokens: Mapping[str, Tensor] | None = None) -> list[Tensor]:
+        """The text states (tokens, width) of each prompt, given the embeddings of its style `tokens`.
+
+        With no `tokens`, those of the active styles are added to the prompts, as in a call.
+        """
         self._load_text_encoder()
-        return encode_prompts(prompts, self.text_encoder, self.tokenizer, tokens or {}, bfloat16=self.config.bfloat16)
+        prompts = listed(prompts)
+        if tokens is None:
+            used = [style.tokens for style in self.active_styles if style.strength]
+            prompts = [with_styles(prompt, used) for prompt in prompts] if used else prompts
+            tokens = {token: embedding for each in used for token, embedding in each.items()}
+        return encode_prompts(prompts, self.text_encoder, self.tokenizer, tokens)
 
     def check_prompt(self, prompt: str) -> None:
         """Raise the `ValueError` that generating from `prompt` in the active styles would."""
         self._load_text_encoder()
-        assert self.text_encoder is not None
-        known = [token for style in self.active_styles for token in style.tokens]
-        check_prompt(prompt, known)
-        worded = with_styles(prompt, [style.tokens for style in self.active_styles if style.strength])
-        tokenize(worded, self.tokenizer, known, self.text_encoder.config.max_position_embeddings)
+        check_prompt(text := keep_tokens(prompt, ()))
+        check_readable(text, self.tokenizer)
+        for each in plan_passes([prompt], [], self.active_styles, Guidance(1, "paper")):
+            tokens = [token for style in each.styles for token in style.tokens]
+            tokenize(each.prompts[0], self.text_encoder, self.tokenizer, tokens)
 
     def __call__(
         self,
@@ -113,10 +131,12 @@ class StylizedMotionPipeline(StoredPipeline):
         style_guidance: StyleGuidance | None = None,
         num_motions_per_prompt: int = 1,
         generator: Generators = None,
-        output_type: Literal["motion", "pt"] = "motion",
+        output_type: OutputType = "motion",
         callback_on_step_end: Callback | None = None,
         return_dict: bool = True,
         *,
+        negative_prompt: str | Sequence[str] | None = None,
+        tempo: float = 1.0,
         source: Motion | Tensor | Sequence[Motion | Tensor] | None = None,
         keep: str | Tensor | None = None,
         keyframes: Sequence[int] | None = None,
@@ -124,22 +144,19 @@ class StylizedMotionPipeline(StoredPipeline):
         loop: bool = False,
         speed: float | None = None,
         latents: Tensor | None = None,
+        prompt_embeds: Embeds | None = None,
+        negative_prompt_embeds: Embeds | None = None,
     ) -> Any:
-        """Generate motions in the active styles. Settings left at None take the pipeline's defaults.
+        """Generate motions in the active styles. The other arguments are as in `generate`.
 
         Args:
             prompt: One sentence, or several. An edit may have none.
-            num_frames: Length at 20 fps, for all prompts or for each. By default the source's or the path's, or 120.
-            num_inference_steps: Denoising steps.
-            guidance_scale: How strongly the prompt is followed; 1 is no guidance.
-            style_guidance: How strongly the style is added to the base's prediction: one number, or two for the upper
-                body and the rest. "paper" samples as LoRA-MDM does, with the adapters on throughout.
+            num_frames: Length at 20 fps, for all prompts or for each. By default the source's or the path's, or the
+                action's natural one.
             num_motions_per_prompt: Motions of one prompt come next to each other.
-            generator: For repeatable motions: one for the batch, or one for each motion.
-            output_type: "motion" for cleaned-up `Motion`s, or "pt" for the raw features, which start at the origin.
-            callback_on_step_end: Called with the pipeline, step, timestep and {"latents": sample}, which it may return
-                changed.
             return_dict: If false, return a tuple instead of a `MotionPipelineOutput`.
+            negative_prompt: What guidance steers away from, for all prompts or for each.
+            tempo: Multiplies the pace. A length that is given stays as it is.
             source: A clip to edit, for all prompts or for each: a `Motion`, or features (frames, 263). With nothing
                 to keep, it is restyled along its own path and timing.
             keep: "lower_body", "upper_body", "trajectory", "ends", or booleans that broadcast to (frames, 263).
@@ -147,17 +164,43 @@ class StylizedMotionPipeline(StoredPipeline):
             path: Waypoints for the pelvis: (x, z), (x, z, time) or (x, z, time, facing); see `Waypoint`.
             loop: Make a cycle, whose last frame leads into its first.
             speed: Travel in a straight line at this many metres a second.
-            latents: The starting noise, (batch, frames, 263).
+            prompt_embeds: In place of the prompts, their text states, as from `encode_prompt`.
+            negative_prompt_embeds: The same for the negative prompts.
         """
-        direction, styles = Direction(path, loop, speed, source, keep, keyframes), tuple(self.active_styles)
+        reader = TextReader(self.encode_prompt)
+
+        def texts(text: Any, embeds: Embeds | None) -> list[Any]:
+            if text is not None and embeds is not None:
+                raise ValueError("Give a prompt or its embeddings, not both.")
+            return listed(text) if embeds is None else reader.stand_ins(embeds, self.transformer.config.text_dim)
+
+        is_several = (isinstance(source, list | tuple) or getattr(source, "ndim", 0) == 3) and len(source)  # type: ignore[arg-type]
+        columns = [texts(prompt, prompt_embeds), listed(num_frames), texts(negative_prompt, negative_prompt_embeds)]
+        columns.append(list(source) if is_several else [source])  # type: ignore[arg-type]
+        counts = [len(column) for column in columns]
+        if not {*counts} <= {1, max(counts)}:
+            raise ValueError(
+                f"Give prompts, and one length, negative prompt and source, or one for each; not {counts}."
+            )
+        if not isinstance(num_motions_per_prompt, Integral) or num_motions_per_prompt < 1:
+            raise ValueError(f"num_motions_per_prompt must be at least 1, not {num_motions_per_prompt}.")
         requests = [
-            Request([Stretch(text, frames, styles)], direction.constraint(frames, clip))
-            for text, frames, clip in direction.motions(prompt, num_frames, num_motions_per_prompt)
+            Request(
+                [Segment(text, frames)], constraints_of(path, speed, clip, keep, keyframes), loop, tempo, None, away
+            )
+            for text, frames, away, clip in islice(zip(*map(cycle, columns), strict=True), max(counts))
         ]
-        if guidance_scale is None and all(map(is_blank, listed(prompt))):  # a style's token still has to be heard
-            guidance_scale = float(any(style.strength for style in styles))
-        settings = (num_inference_steps, guidance_scale, style_guidance, generator, output_type, callback_on_step_end)
-        output = self._generate(requests, direction.loop, *settings, latents)
+        output = self.generate(
+            [request for request in requests for _ in range(num_motions_per_prompt)],
+            generator,
+            num_inference_steps=num_inference_steps,
+            guidance_scale=guidance_scale,
+            style_guidance=style_guidance,
+            output_type=output_type,
+            callback_on_step_end=callback_on_step_end,
+            latents=latents,
+            _reader=reader,
+        )
         return output if return_dict else (output.motions,)
 
     def timeline(
@@ -165,123 +208,125 @@ class StylizedMotionPipeline(StoredPipeline):
         segments: Sequence[Segment],
         generator: Generators = None,
         *,
-        num_inference_steps: int | None = None,
-        guidance_scale: float | None = None,
-        style_guidance: StyleGuidance | None = None,
-        output_type: Literal["motion", "pt"] = "motion",
-        callback_on_step_end: Callback | None = None,
         path: Waypoints | None = None,
         loop: bool = False,
         speed: float | None = None,
+        tempo: float = 1.0,
+        negative_prompt: str | None = None,
+        **options: Any,
     ) -> MotionPipelineOutput:
         """One continuous motion through the segments, exactly as long as they are together.
 
         If any segment names a style, the others have none; if none does, all have the active ones. The loaded
-        adapters are left as they are. The other arguments are as in a call of the pipeline.
+        adapters are left as they are. The arguments are as in a call of the pipeline, and `options` as in `generate`.
         """
-        if not isinstance(segments, Sequence) or not segments or not all(isinstance(s, Segment) for s in segments):
-            raise ValueError('A timeline is a list of segments, such as [Segment("a person walks", 100)].')
-        direction = Direction(path, loop, speed)
-        find: Callable[..., ActiveStyle] = cache(self.extra_style)
-        active, is_styled = tuple(self.active_styles), any(segment.style for segment in segments)
-        stretches = []
-        for segment in segments:
-            styles = (*self._baked, *(find(*each) for each in segment.strengths.items())) if is_styled else active
-            stretches.append(Stretch(segment.prompt, checked_length(segment.num_frames), styles))
-        frames = checked_length(sum(each.frames for each in stretches))
-        request = Request(stretches, direction.constraint(frames, keeps_start=len(stretches) > 1))
-        settings = (num_inference_steps, guidance_scale, style_guidance, generator, output_type, callback_on_step_end)
-        return self._generate([request], direction.loop, *settings)
+        request = Request(segments, constraints_of(path, speed), loop, tempo, negative_prompt=negative_prompt)
+        return self.generate(request, generator, **options)
 
     @torch.no_grad()
-    def _generate(
+    def generate(
         self,
-        requests: Sequence[Request],
-        loop: bool,
-        steps: int | None,
-        guidance_scale: float | None,
-        style_guidance: StyleGuidance | None,
-        generator: Generators,
-        output_type: str,
-        callback: Callback | None,
+        requests: Request | Sequence[Request],
+        generator: Generators = None,
+        *,
+        num_inference_steps: int | None = None,
+        guidance_scale: float | None = None,
+        style_guidance: StyleGuidance | None = None,
+        output_type: OutputType = "motion",
+        callback_on_step_end: Callback | None = None,
         latents: Tensor | None = None,
+        _reader: TextReader | None = None,
     ) -> MotionPipelineOutput:
-        """The one denoising loop."""
-        if output_type not in ("motion", "pt"):
-            raise ValueError(f'output_type must be "motion" or "pt", not {output_type!r}.')
-        generator = _checked_generators(generator, len(requests))
-        model, device = self.transformer, self._execution_device
-        shape = (len(requests), max(request.frames for request in requests), model.config.num_features)
-        if latents is not None and (latents := torch.as_tensor(latents).float()).shape != shape:
-            raise ValueError(f"latents must have the shape {shape}, not {tuple(latents.shape)}.")
-        steps = self.config.num_inference_steps if steps is None else plain(steps)
-        scheduler, timesteps = start_schedule(self.scheduler, steps, device)
-        step_options = {"generator": generator} if "generator" in inspect.signature(scheduler.step).parameters else {}
-        scale = self.config.guidance_scale if guidance_scale is None else plain(guidance_scale)
-        scales = step_scales(scale, self.config.guidance_interval, len(timesteps))
-        chosen = (self.config.style_guidance, False) if style_guidance is None else (plain(style_guidance), True)
-        encode = sharing_plain_states(self.encode_prompt)
-        denoiser = cache(lambda scale, styled: self._denoiser(requests, loop, Guidance(scale, *chosen), styled, encode))
-        unstyled = min(int(self.config.style_start * len(scales)), len(scales) - 1)
-        denoiser(scales[-1], True)  # first, as it checks the prompts, and reads them for the others
-        denoisers = [denoiser(each, index >= unstyled) for index, each in enumerate(scales)]
+        """A motion for each request. Settings left at None take the pipeline's defaults.
 
-        noise = randn_tensor(shape, generator, device, torch.float32) if latents is None else latents.to(device)
-        sample = noise * scheduler.init_noise_sigma
-        steering = Steering(model, requests, device, lambda: denoisers[0](noise, timesteps[0]))
-        clarity = clarities(scheduler, timesteps, model.config.signal_scale)
-        for index, t in enumerate(self.progress_bar(timesteps)):
-            given = steering.given()
-            prediction = denoisers[index](scheduler.scale_model_input(sample, t), t, given)
-            prediction = steering.apply(prediction, clarity[index])
-            if index == len(timesteps) - 1:
-                sample = prediction
-            else:
-                before, sample = sample, scheduler.step(prediction, t, sample, **step_options).prev_sample
-                if given is not None and steering.is_trajectory_control:  # PriorMDM adds no noise to the trajectory
-                    sample = sample.where(given.isnan(), step_without_noise(scheduler, prediction, t, before, sample))
-            if callback:
-                sample = (callback(self, index, t, {"latents": sample}) or {}).get("latents", sample)
+        Args:
+            generator: One for the batch, or one for each motion. By default, the requests' seeds are used.
+            num_inference_steps: Denoising steps.
+            guidance_scale: How strongly the prompt is followed; 1 is no guidance.
+            style_guidance: How strongly a style is added to the base's prediction: one number, or two for the upper
+                body and the rest. "paper" samples as LoRA-MDM does, with the adapters on throughout.
+            output_type: "motion" for cleaned-up `Motion`s; "pt" or "np" for raw features, which start at the origin.
+            callback_on_step_end: Called with the pipeline, step, timestep and {"latents": sample}, which it may return
+                changed.
+            latents: The starting noise, (batch, frames, 263), with as many frames as the base's own pace needs.
+        """
+        if output_type not in ("motion", "pt", "np"):
+            raise ValueError(f'output_type must be "motion", "pt" or "np", not {output_type!r}.')
+        requests, config, model, device = listed(requests), self.config, self.transformer, self._execution_device
+        reader = _reader or TextReader(self.encode_prompt)
+        plans, generator = self._plan(requests, reader), _generators(generator, requests)
+        steps = config.num_inference_steps if num_inference_steps is None else plain(num_inference_steps)
+        sampler = Sampler(self.scheduler, steps, [plan.frames for plan in plans], generator, device)
+        if guidance_scale is None and all(is_blank(each.prompt) for request in requests for each in request.segments):
+            guidance_scale = 1.0 * any(style.strength for plan in plans for style in plan.styles[0])  # for its token
+        guidances = Guidance(
+            config.guidance_scale if guidance_scale is None else guidance_scale,
+            config.style_guidance if style_guidance is None else style_guidance,
+            overrides=style_guidance is not None,
+        ).by_step(len(sampler.timesteps), config.guidance_interval, config.style_start)
+        sees_padding = not (model.config.mask_frames or isinstance(generator, list))
+        denoiser = Denoiser(model, reader, plans, device, config.bfloat16, sees_padding)
+        denoiser.prepare(guidances[-1])  # first, as it has every style, and so checks all
+
+        noise = torch.empty(len(plans), max(plan.frames for plan in plans), model.config.num_features, device=device)
+        if latents is not None and (latents := torch.as_tensor(latents)).shape != noise.shape:
+            raise ValueError(f"latents must have the shape {tuple(noise.shape)}, not {tuple(latents.shape)}.")
+        noise = sampler.noise_like(noise) if latents is None else latents.to(noise)
+        sample, snrs = noise * sampler.init_noise_sigma, sampler.snrs(model.config.signal_scale)
+        plans.start(partial(denoiser, noise, sampler.timesteps[0], guidances[0]))
+        self._interrupt = False
+        for index, t in enumerate(self.progress_bar(sampler.timesteps)):
+            prediction = denoiser(sampler.model_input(sample, t), t, guidances[index], plans.given(device))
+            prediction, is_last = plans.apply(prediction, snrs[index]), index == len(snrs) - 1
+            sample = prediction if is_last else sampler.step(prediction, t, sample, plans.noiseless(device))
+            if callback_on_step_end:
+                sample = (callback_on_step_end(self, index, t, {"latents": sample}) or {}).get("latents", sample)
+            if self.interrupt and not is_last:
+                sample = plans.apply(prediction, snrs[-1])
+                break
 
         self.maybe_free_model_hooks()
-        features = [row[: each.frames] for row, each in zip(model.denormalize(sample), requests, strict=True)]
-        if output_type == "pt":
-            return MotionPipelineOutput(pad(features)[0])
-        return MotionPipelineOutput([r.constraint.finish(row.cpu()) for r, row in zip(requests, features, strict=True)])
+        rows = [(plan, row[: plan.frames]) for plan, row in zip(plans, model.denormalize(sample), strict=True)]
+        with torch.autocast("cpu", enabled=False):
+            if output_type == "motion":
+                return MotionPipelineOutput([plan.decode(row.cpu()) for plan, row in rows])
+            features = pad([plan.played_features(row) for plan, row in rows])[0]
+        return MotionPipelineOutput(features if output_type == "pt" else features.numpy(force=True))
 
-    def _denoiser(
-        self,
-        requests: Sequence[Request],
-        loop: bool,
-        guidance: Guidance,
-        styled: bool,
-        encode: Encoder,
-    ) -> Denoiser:
-        config, frames = self.transformer.config, max(request.frames for request in requests)
-        windows: list[Window] = []
-        for index, request in enumerate(requests):
-            stretches = request.stretches
-            if not styled:
-                stretches = [_before_style_start(each, guidance) for each in stretches]
-            if not config.mask_frames and len(stretches) == 1 and not loop:  # such a model also sees the padding
-                stretches = [replace(stretches[0], frames=max(request.frames, min(frames, config.max_frames)))]
-            windows += lay_out(index, stretches, loop, config.max_frames)
-        settings = (guidance, self._execution_device, self.config.bfloat16)
-        return Denoiser(self.transformer, encode, windows, frames, self.active_styles, *settings)
+    def _plan(self, requests: Sequence[Request], reader: TextReader) -> Plans:
+        """Settle the styles and lengths, and refuse or warn of prompts that the model does not understand."""
+        if not requests or not all(isinstance(each, Request) for each in requests):
+            raise ValueError('Give a request or several, such as Request([Segment("a person walks")]).')
+        find: Callable[..., ActiveStyle] = cache(self.extra_style)
+        active, baked = tuple(self.active_styles), self._styles.baked
+        styles = [
+            [(*baked, *(find(*pair) for pair in each.strengths.items())) for each in request.segments]
+            if any(each.style for each in request.segments)
+            else [active] * len(request.segments)
+            for request in requests
+        ]
+        texts = [[keep_tokens(each.prompt or "", ()) for each in request.segments] for request in requests]
+        self._load_text_encoder()
+        for request, row in zip(requests, texts, strict=True):
+            for text in (*row, keep_tokens(request.negative_prompt or "", ())):
+                check_readable(text, self.tokenizer)
+        asked = [pair for row in zip(texts, styles, strict=True) for pair in zip(*row, strict=True)]
+        seconds = natural_seconds(asked, self.repertoire, reader)
+        return Plans(
+            Plan(request, self.transformer, own, [seconds[pair] for pair in zip(row, own, strict=True)])
+            for request, row, own in zip(requests, texts, styles, strict=True)
+        )
 
 
-def _before_style_start(stretch: Stretch, guidance: Guidance) -> Stretch:
-    styles = tuple(style for style in stretch.styles if not guidance.adds(style))
-    tokens = [token for style in styles for token in style.tokens]
-    return Stretch(keep_tokens(stretch.prompt, tokens), stretch.frames, styles)
-
-
-def _checked_generators(generator: Generators, motions: int) -> Generators:
+def _generators(generator: Generators, requests: Sequence[Request]) -> Generators:
+    if generator is None and any(request.seed is not None for request in requests):
+        seeds = [int(torch.randint(2**62, ())) if each.seed is None else each.seed for each in requests]
+        return [torch.Generator().manual_seed(seed) for seed in seeds]
     if generator is None or isinstance(generator, torch.Generator):
         return generator
     generators = listed(generator)
-    if len(generators) != motions or not all(isinstance(each, torch.Generator) for each in generators):
+    if len(generators) != len(requests) or not all(isinstance(each, torch.Generator) for each in generators):
         raise ValueError(
-            f"Give one generator, as torch.Generator().manual_seed(0), or one for each of the {motions} motions."
+            f"Give one generator, as torch.Generator().manual_seed(0), or one for each of the {len(requests)} motions."
         )
     return generators

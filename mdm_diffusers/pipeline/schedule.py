@@ -1,11 +1,16 @@
-"""The noise schedule."""
+"""The noise schedule, and a run of it."""
 
 import copy
+import inspect
 import math
+from collections.abc import Callable, Sequence
 
 import torch
 from diffusers import DDPMScheduler, SchedulerMixin
+from diffusers.utils.torch_utils import randn_tensor
 from torch import Tensor
+
+Generators = torch.Generator | list[torch.Generator] | None
 
 
 def cosine_scheduler(num_train_timesteps: int) -> DDPMScheduler:
@@ -34,6 +39,11 @@ def start_schedule(template: SchedulerMixin, steps: int | None, device: torch.de
         raise ValueError(
             "The scheduler must predict the sample, unclipped. Make it with from_config(pipe.scheduler.config)."
         )
+    if template.order > 1 or not hasattr(template, "alphas_cumprod"):
+        raise ValueError(
+            f"{type(template).__name__} does not suit this model: the scheduler must follow its betas, and call it "
+            "once in a step. Use DDPM, DDIM, Euler, DPMSolverMultistep or UniPC."
+        )
     steps = config.num_train_timesteps if steps is None else steps
     if not isinstance(steps, int) or not 1 <= steps <= config.num_train_timesteps:
         raise ValueError(f"The number of steps must be from 1 to {config.num_train_timesteps}, not {steps}.")
@@ -43,15 +53,58 @@ def start_schedule(template: SchedulerMixin, steps: int | None, device: torch.de
     return scheduler, scheduler.timesteps[scheduler.timesteps >= 0]
 
 
-def clarities(scheduler: SchedulerMixin, timesteps: Tensor, signal_scale: float) -> list[float]:
-    """The ratio of signal to noise after each step."""
-    kept = scheduler.alphas_cumprod[timesteps[1:].long().cpu()]
-    return [*(signal_scale * (kept / (1 - kept)).sqrt()).tolist(), math.inf]
+class Sampler:
+    """One run of a scheduler over a batch of motions of these `lengths`.
 
+    With a generator for each, a motion draws just the noise that it would alone, and none for the batch's padding.
+    """
 
-def step_without_noise(scheduler: SchedulerMixin, clean: Tensor, t: Tensor, before: Tensor, after: Tensor) -> Tensor:
-    """The mean of the DDPM step that led from `before` to `after`. Other schedulers' steps are left as they are."""
-    if not isinstance(scheduler, DDPMScheduler):
-        return after
-    now, then = (scheduler.alphas_cumprod[int(each)].item() for each in (t, scheduler.previous_timestep(t)))
-    return (then**0.5 * (1 - now / then) * clean + (now / then) ** 0.5 * (1 - then) * before) / (1 - now)
+    def __init__(
+        self,
+        template: SchedulerMixin,
+        steps: int | None,
+        lengths: Sequence[int],
+        generator: Generators,
+        device: torch.device,
+    ) -> None:
+        self._scheduler, self.timesteps = start_schedule(template, steps, device)
+        self._groups: list[tuple[tuple[list[int] | slice, slice], SchedulerMixin, Generators]] = []
+        if isinstance(generator, list):
+            for length in set(lengths):
+                rows = [row for row, each in enumerate(lengths) if each == length]
+                scheduler = copy.deepcopy(self._scheduler)
+                self._groups.append(((rows, slice(length)), scheduler, [generator[row] for row in rows]))
+        else:
+            self._groups.append(((slice(None), slice(None)), self._scheduler, generator))
+        self._is_random = "generator" in inspect.signature(template.step).parameters
+        self.init_noise_sigma = self._scheduler.init_noise_sigma
+
+    def _by_group(self, function: Callable[..., Tensor], *batches: Tensor) -> Tensor:
+        result = torch.zeros_like(batches[0])
+        for index, scheduler, generator in self._groups:
+            result[index] = function(scheduler, generator, *(each[index] for each in batches))
+        return result
+
+    def noise_like(self, sample: Tensor) -> Tensor:
+        return self._by_group(lambda _, generator, x: randn_tensor(x.shape, generator, x.device, x.dtype), sample)
+
+    def model_input(self, sample: Tensor, t: Tensor) -> Tensor:
+        return self._by_group(lambda scheduler, _, x: scheduler.scale_model_input(x, t), sample)
+
+    def step(self, clean: Tensor, t: Tensor, sample: Tensor, noiseless: Tensor | None = None) -> Tensor:
+        """The next sample. Where `noiseless` is true, a DDPM step gives its mean."""
+
+        def step(scheduler: SchedulerMixin, generator: Generators, clean: Tensor, sample: Tensor) -> Tensor:
+            return scheduler.step(clean, t, sample, **{"generator": generator} if self._is_random else {}).prev_sample
+
+        result, scheduler = self._by_group(step, clean, sample), self._scheduler
+        if noiseless is None or not isinstance(scheduler, DDPMScheduler):
+            return result
+        now, then = (scheduler.alphas_cumprod[int(each)].item() for each in (t, scheduler.previous_timestep(t)))
+        mean = (then**0.5 * (1 - now / then) * clean + (now / then) ** 0.5 * (1 - then) * sample) / (1 - now)
+        return mean.where(noiseless, result)
+
+    def snrs(self, signal_scale: float) -> list[float]:
+        """The signal-to-noise ratio, in amplitude, after each step."""
+        kept = self._scheduler.alphas_cumprod[self.timesteps[1:].long().cpu()]
+        return [*(signal_scale * (kept / (1 - kept)).sqrt()).tolist(), math.inf]

@@ -7,6 +7,7 @@ import shutil
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
 
@@ -19,26 +20,70 @@ from mdm_diffusers.files import PathLike, as_path, atomic_folder
 from mdm_diffusers.hub.cards import CARD_NAME, PREVIEW_NAME
 from mdm_diffusers.hub.fetch import HUB_OPTIONS, fetch, hub_call
 from mdm_diffusers.hub.publish import upload
+from mdm_diffusers.pipeline.repertoire import Repertoire
 from mdm_diffusers.pipeline.text import DEFAULT_TEXT_ENCODER, load_text_encoder
 from mdm_diffusers.styles.adapter_file import read_adapter
 from mdm_diffusers.styles.adapters import StyleLoaderMixin
 from mdm_diffusers.styles.cards import adopt_card, write_pipeline_card
 from mdm_diffusers.styles.lora import ActiveStyle
 
+DEFAULT_SETTINGS: dict[str, Any] = {
+    "text_encoder_id": DEFAULT_TEXT_ENCODER,
+    "num_inference_steps": None,
+    "guidance_scale": 2.5,
+    "style_guidance": "paper",
+    "baked_strengths": None,
+    "guidance_interval": None,
+    "style_start": 0.0,
+    "bfloat16": False,
+}
 _BAKED_STYLE = "baked_styles/{}.safetensors"
 _PUSH_OPTIONS = ("commit_message", "create_pr", "private", "token")
 
 
+@dataclass
+class _Origin:
+    """What a transformer carries along of its pipeline, for others that are made of the same components.
+
+    Attributes:
+        card_files: Of the folder that it was loaded from, for the credit in them.
+    """
+
+    settings: dict[str, Any] = field(default_factory=dict)
+    repertoire: Repertoire | None = None
+    card_files: dict[str, bytes] = field(default_factory=dict)
+
+
 class StoredPipeline(DiffusionPipeline, StyleLoaderMixin):
-    """The pipeline's folder: diffusers' files, the baked styles and the card. Never code or pickles."""
+    """The pipeline's folder: diffusers' files, the baked styles, the repertoire and the card. Never code or pickles."""
 
     text_encoder: PreTrainedModel | None
     tokenizer: PreTrainedTokenizerBase | None
 
-    def __init__(self) -> None:
-        super().__init__()
-        self._card_files: dict[str, bytes] = {}  # of the folder that it was loaded from, for the credit in them
-        self._init_styles()
+    def _adopt(self, **settings: Any) -> None:
+        """Register the `settings`. Those that are None are the ones of the pipeline that the transformer came from."""
+        given = {name: value for name, value in settings.items() if value is not None}
+        self.register_to_config(**DEFAULT_SETTINGS | self._origin.settings | given)
+        self._origin.settings = self.parameters
+
+    @property
+    def _origin(self) -> _Origin:
+        return vars(self.transformer).setdefault("pipeline_origin", _Origin())
+
+    @property
+    def components(self) -> dict[str, Any]:
+        """As in diffusers. A pipeline that is made of them has this one's settings and styles."""
+        self._origin.settings = self.parameters
+        return super().components
+
+    @property
+    def repertoire(self) -> Repertoire | None:
+        """The actions that the base knows, if its folder lists them."""
+        return self._origin.repertoire
+
+    @repertoire.setter
+    def repertoire(self, repertoire: Repertoire | None) -> None:
+        self._origin.repertoire = repertoire
 
     @property
     def _execution_device(self) -> torch.device:
@@ -75,13 +120,16 @@ class StoredPipeline(DiffusionPipeline, StyleLoaderMixin):
                 )
             if missing := [name for name, value in pipe.transformer.state_dict().items() if value.is_meta]:
                 raise ValueError(f"the weights of {missing[0]} are missing. Copy or download it again.")
-            for index, strength in enumerate(pipe.config.baked_strengths or ()):
-                pipe._baked.append(ActiveStyle(read_adapter(folder / _BAKED_STYLE.format(index))[0], strength))
+            pipe._styles.baked = pipe._styles.baked or [
+                ActiveStyle(read_adapter(folder / _BAKED_STYLE.format(index))[0], strength)
+                for index, strength in enumerate(pipe.config.baked_strengths or ())
+            ]
+            pipe.repertoire = Repertoire.read(folder)
         except (OSError, ValueError) as error:
             raise ValueError(f"Cannot load the model {pretrained_model_name_or_path}: {error}") from error
         if (folder / CARD_NAME).is_file():
             paths = (folder / CARD_NAME, folder / PREVIEW_NAME)
-            pipe._card_files = {path.name: path.read_bytes() for path in paths if path.is_file()}
+            pipe._origin.card_files = {path.name: path.read_bytes() for path in paths if path.is_file()}
         hub_options.pop("revision", None)
         pipe._load_text_encoder(**hub_options)
         return pipe
@@ -98,19 +146,21 @@ class StoredPipeline(DiffusionPipeline, StyleLoaderMixin):
         folder = as_path(save_directory)
         repo_id = options.pop("repo_id", None) or folder.resolve().name
         push_options = {name: options.pop(name) for name in _PUSH_OPTIONS if name in options}
-        self.register_to_config(baked_strengths=[style.strength for style in self._baked] or None)
+        self.register_to_config(baked_strengths=[style.strength for style in self._styles.baked] or None)
         with atomic_folder(folder) as draft, _no_progress_bar():
             super().save_pretrained(str(draft), **options)
-            for index, style in enumerate(self._baked):
+            for index, style in enumerate(self._styles.baked):
                 style.adapter.save(draft / _BAKED_STYLE.format(index))
+            if self.repertoire:
+                self.repertoire.save(draft)
             for path in draft.glob("text_encoder/*.safetensors"):
                 shutil.copymode(draft / self.config_name, path)  # as the transformer does for its own
             for path in (draft / self.config_name, *draft.glob("*/*config.json")):
                 _forget_origin(path)
-            if self._card_files and not (folder / CARD_NAME).exists():
-                for name, content in self._card_files.items():
+            if self._origin.card_files and not (folder / CARD_NAME).exists():
+                for name, content in self._origin.card_files.items():
                     (draft / name).write_bytes(content)
-                adopt_card(draft, folder, [style.adapter for style in self._baked])
+                adopt_card(draft, folder, [style.adapter for style in self._styles.baked])
         if push_to_hub:
             self.push_to_hub(repo_id, **push_options, **options)
 
@@ -137,9 +187,9 @@ class StoredPipeline(DiffusionPipeline, StyleLoaderMixin):
         with tempfile.TemporaryDirectory() as scratch:
             draft, message = Path(scratch), commit_message or "Upload the pipeline"
             pipe.save_pretrained(draft, **save_options)
-            if not self._card_files:
+            if not self._origin.card_files:
                 name = repo_id.rpartition("/")[2]
-                write_pipeline_card(draft, name=name, baked=[style.adapter for style in self._baked])
+                write_pipeline_card(draft, name=name, baked=[style.adapter for style in self._styles.baked])
             return upload(draft, repo_id, "from_pretrained", private, token, message, create_pr, subfolder)
 
     def _load_text_encoder(self, **hub_options: Any) -> None:

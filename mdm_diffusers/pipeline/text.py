@@ -1,24 +1,22 @@
 """Prompts to a BERT-like encoder's states, with style tokens fed in as embeddings so that the encoder never changes."""
 
-import hashlib
-from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import dataclass, field
+import re
+import unicodedata
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any
-from weakref import WeakKeyDictionary
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 from transformers import AutoModel, AutoTokenizer, PreTrainedModel, PreTrainedTokenizerBase
 from transformers.utils import logging
 
 from mdm_diffusers.bundled import DEFAULT_TEXT_ENCODER as DEFAULT_TEXT_ENCODER
 from mdm_diffusers.hub.fetch import find_text_encoder
-from mdm_diffusers.model.kernels import Forward, fast_forwards, lock_of, replaced
-from mdm_diffusers.styles.prompts import STYLE_TOKEN
+from mdm_diffusers.model.kernels import fast_forwards, lock_of, replaced
+from mdm_diffusers.styles.prompts import STYLE_TOKEN, keep_tokens, tokens_in
 
 _MAX_CHARACTERS = 20_000
-_KEPT_BATCHES = 16
 
 
 def load_text_encoder(name: str, **hub_options: Any) -> tuple[PreTrainedModel, PreTrainedTokenizerBase]:
@@ -37,7 +35,9 @@ def load_text_encoder(name: str, **hub_options: Any) -> tuple[PreTrainedModel, P
             logging.enable_progress_bar()
 
 
-def tokenize(prompt: str, tokenizer: PreTrainedTokenizerBase, tokens: Sequence[str], limit: int) -> list[int]:
+def tokenize(
+    prompt: str, encoder: PreTrainedModel, tokenizer: PreTrainedTokenizerBase, tokens: Sequence[str]
+) -> list[int]:
     """Ids for a prompt. The i-th of the style `tokens` gets the id -1 - i. Never truncates."""
     ids = [tokenizer.cls_token_id]
     for index, piece in enumerate(STYLE_TOKEN.split(prompt[:_MAX_CHARACTERS])):
@@ -46,34 +46,19 @@ def tokenize(prompt: str, tokenizer: PreTrainedTokenizerBase, tokens: Sequence[s
         else:
             ids += tokenizer.encode(piece, add_special_tokens=False, verbose=False)
     ids.append(tokenizer.sep_token_id)
+    limit = min(encoder.config.max_position_embeddings, tokenizer.model_max_length)
     if len(ids) > limit or len(prompt) > _MAX_CHARACTERS:
         raise ValueError(f"The prompt {prompt[:40]!r}... is longer than the text encoder's {limit} tokens. Shorten it.")
     return ids
 
 
-@dataclass
-class _Memory:
-    """What is kept of a frozen encoder, until its weights are moved or changed."""
-
-    stamp: Hashable
-    forwards: dict[nn.Module, Forward]
-    states: dict[Hashable, Tensor] = field(default_factory=dict)  # of whole batches, so they are the same bit for bit
-
-
-_memories: WeakKeyDictionary[nn.Module, _Memory] = WeakKeyDictionary()
-
-
-def _run(encoder: PreTrainedModel, embeddings: Tensor, mask: Tensor, bfloat16: bool) -> Tensor:
-    weights = tuple((weight.data_ptr(), weight.is_inference() or weight._version) for weight in encoder.parameters())
-    stamp = (weights, bfloat16, torch.is_autocast_enabled(mask.device.type))
-    if (memory := _memories.get(encoder)) is None or memory.stamp != stamp:
-        memory = _memories[encoder] = _Memory(stamp, fast_forwards(encoder, bfloat16))
-    key = (*mask.sum(dim=1).tolist(), hashlib.sha256(embeddings.float().numpy(force=True).data).digest())
-    if (hidden := memory.states.pop(key, None)) is None:
-        with replaced(memory.forwards):
-            hidden = encoder(inputs_embeds=embeddings, attention_mask=mask).last_hidden_state
-    memory.states = dict([*memory.states.items(), (key, hidden)][-_KEPT_BATCHES:])
-    return hidden.clone()
+def check_readable(prompt: str, tokenizer: PreTrainedTokenizerBase) -> None:
+    """Refuse words in a script that the encoder was not trained on. They would give arbitrary motion."""
+    words = [word for word in re.findall(r"[^\W\d_]+", prompt[:_MAX_CHARACTERS]) if not word.isascii()]
+    foreign = [word for word in words if not all(unicodedata.name(each, "").startswith("LATIN") for each in word)]
+    # An English vocabulary has some letters of other scripts, but no words of them.
+    if foreign and sum(map(str.isascii, tokenizer.get_vocab())) > 0.9 * len(tokenizer):
+        raise ValueError(f"The text encoder cannot read {foreign[0][:40]!r}. Write the prompt in English.")
 
 
 @torch.no_grad()
@@ -83,11 +68,11 @@ def encode_prompts(
     tokenizer: PreTrainedTokenizerBase,
     tokens: Mapping[str, Tensor],
     batch_size: int = 64,
-    bfloat16: bool = False,
 ) -> list[Tensor]:
     """The states (tokens, width) of each prompt. `tokens` maps style tokens, such as `<old>`, to their embeddings."""
-    limit = min(encoder.config.max_position_embeddings, tokenizer.model_max_length)
-    ids = {prompt: torch.tensor(tokenize(prompt, tokenizer, list(tokens), limit)) for prompt in dict.fromkeys(prompts)}
+    ids = {
+        prompt: torch.tensor(tokenize(prompt, encoder, tokenizer, list(tokens))) for prompt in dict.fromkeys(prompts)
+    }
     by_length = sorted(ids, key=lambda prompt: len(ids[prompt]))
     states: dict[str, Tensor] = {}
     for start in range(0, len(by_length), batch_size):
@@ -96,10 +81,42 @@ def encode_prompts(
         embeddings = encoder.get_input_embeddings()(padded.clamp(min=0))
         for index, embedding in enumerate(tokens.values()):
             embeddings[padded == -1 - index] = embedding.to(embeddings)
-        with lock_of(encoder):
-            hidden = _run(encoder, embeddings, mask, bfloat16)
+        with lock_of(encoder), replaced(fast_forwards(encoder)):
+            hidden = encoder(inputs_embeds=embeddings, attention_mask=mask).last_hidden_state
         states |= {prompt: row[: len(ids[prompt])] for prompt, row in zip(batch, hidden, strict=True)}
     return [states[prompt] for prompt in prompts]
+
+
+class TextReader:
+    """The text states of one run, which encodes each prompt once.
+
+    Args:
+        encode: As `StylizedMotionPipeline.encode_prompt`.
+    """
+
+    def __init__(self, encode: Callable[[Sequence[str], Mapping[str, Tensor]], list[Tensor]]) -> None:
+        self._encode = encode
+        self._states: dict[Hashable, Tensor] = {}
+        self.given: dict[str, Tensor] = {}
+
+    def stand_ins(self, embeds: Any, width: int) -> list[str]:
+        """A prompt for each of the caller's own text states, which it gives whatever style tokens are added to it."""
+        rows = list(embeds) if isinstance(embeds, Sequence | Tensor) else []
+        if not rows or not all(isinstance(row, Tensor) and row.shape[1:] == (width,) and len(row) for row in rows):
+            raise ValueError(f"Give embeddings as encode_prompt does: for each prompt, a tensor (tokens, {width}).")
+        prompts = [f"embeddings {len(self.given) + index}" for index in range(len(rows))]
+        self.given.update(zip(prompts, rows, strict=True))
+        return prompts
+
+    def states(self, prompts: Sequence[str], tokens: Mapping[str, Tensor]) -> list[Tensor]:
+        # Two adapters may have a token of the same name.
+        keys = {each: (each, *(id(tokens.get(token)) for token in sorted(tokens_in(each)))) for each in prompts}
+        if self.given:
+            own = {key: self.given.get(keep_tokens(prompt, ())) for prompt, key in keys.items()}
+            self._states.update((key, states) for key, states in own.items() if states is not None)
+        if new := [prompt for prompt, key in keys.items() if key not in self._states]:
+            self._states.update(zip(map(keys.get, new), self._encode(new, tokens), strict=True))
+        return [self._states[keys[prompt]] for prompt in prompts]
 
 
 def pad(sequences: Sequence[Tensor]) -> tuple[Tensor, Tensor]:

@@ -8,50 +8,39 @@ from itertools import accumulate
 import torch
 from torch import Tensor
 
-from mdm_diffusers.styles.lora import ActiveStyle
-
-_OVERLAP = 60  # frames that two windows of one stretch share
-_CHANGE = 30  # frames over which one stretch gives way to the next
+_OVERLAP = 60  # frames that two windows of one segment share
+_CHANGE = 30  # frames over which one segment gives way to the next
 _LOOP_SPAN = 100  # a shorter cycle is shown to the model several times in a row
 
 
 @dataclass(frozen=True)
-class Stretch:
-    """Frames of a motion that have one prompt and one choice of styles."""
-
-    prompt: str
-    frames: int
-    styles: tuple[ActiveStyle, ...]
-
-
-@dataclass(frozen=True)
 class Window:
-    """Frames (n,) of one motion of a batch, and how much (n,) its prediction counts in each."""
+    """Frames (n,) of one segment of one motion of a batch, and how much (n,) its prediction counts in each."""
 
     motion: int
-    stretch: Stretch
+    segment: int
     frames: Tensor
     weights: Tensor
 
 
-def lay_out(motion: int, stretches: Sequence[Stretch], loop: bool, limit: int) -> Iterator[Window]:
-    """Windows of at most `limit` frames over the stretches in a row. Those of a loop wrap around its seam."""
-    total = sum(stretch.frames for stretch in stretches)
+def lay_out(motion: int, lengths: Sequence[int], loop: bool, limit: int) -> Iterator[Window]:
+    """Windows of at most `limit` frames over segments of these `lengths`. Those of a loop wrap around its seam."""
+    total = sum(lengths)
     overlap = min(_OVERLAP, limit // 3)
     change = min(_CHANGE, overlap)
-    if loop and len(stretches) == 1:
+    if loop and len(lengths) == 1:
         change = max(overlap, min(_LOOP_SPAN, limit) - total)
-    for stretch, end in zip(stretches, accumulate(each.frames for each in stretches), strict=True):
-        start, stop = end - stretch.frames - change // 2, end + change - change // 2
+    for segment, (length, end) in enumerate(zip(lengths, accumulate(lengths), strict=True)):
+        start, stop = end - length - change // 2, end + change - change // 2
         span = torch.arange(start, stop) if loop else torch.arange(max(start, 0), min(stop, total))
-        fade = _fade(span - start, change if loop or end > stretch.frames else 0)
+        fade = _fade(span - start, change if loop or end > length else 0)
         fade = fade * _fade(stop - 1 - span, change if loop or end < total else 0)
         count = max(1, math.ceil((len(span) - overlap) / (limit - overlap)))
         size = math.ceil((len(span) + (count - 1) * overlap) / count)
         inside = torch.arange(size)
         for index, first in enumerate(torch.linspace(0, len(span) - size, count).round().long().tolist()):
             weights = _fade(inside, overlap * (index > 0)) * _fade(inside.flip(0), overlap * (index < count - 1))
-            yield Window(motion, stretch, span[first + inside] % total, weights * fade[first + inside])
+            yield Window(motion, segment, span[first + inside] % total, weights * fade[first + inside])
 
 
 def _fade(distance: Tensor, frames: int) -> Tensor:

@@ -12,7 +12,7 @@ import torch
 from mdm_diffusers.motion.motion import Motion
 from mdm_diffusers.pipeline.clip_set import generate_for
 from mdm_diffusers.pipeline.pipeline import StylizedMotionPipeline
-from mdm_diffusers.pipeline.requests import Segment
+from mdm_diffusers.request import Request, Segment, constraints_of
 from mdm_diffusers.studio.shots import Part, Shot, Style, styles_of
 from mdm_diffusers.styles.adapter_file import StyleAdapter
 from mdm_diffusers.styles.adapter_source import resolve_adapter
@@ -65,8 +65,8 @@ class Engine:
                 return self._pipe(part.prompt, **options).motions[0]
             self._activate({})  # a timeline's styles need no loading, which makes a first click on one quicker
             segments = [Segment(part.prompt, part.num_frames, dict(part.styles)) for part in shot.parts]
-            options |= {"path": shot.path, "loop": shot.loop}
-            return generate_for(shot.character, self._pipe, segments, shot.speed, **options)
+            request = Request(segments, constraints_of(shot.path, shot.speed), shot.loop)
+            return generate_for(shot.character, self._pipe, request, **options)
 
     def _activate(self, strengths: Mapping[StyleAdapter, float]) -> None:
         if stale := self._loaded.keys() - strengths.keys():

@@ -10,7 +10,8 @@ from mdm_diffusers.formats.character import Character
 from mdm_diffusers.limits import MAX_SPEED
 from mdm_diffusers.motion.motion import FPS, Motion
 from mdm_diffusers.motion.waypoints import Route, Waypoint
-from mdm_diffusers.pipeline.plans import Clip, style_and_strength, takes_of
+from mdm_diffusers.request.clips import Clip, takes_of
+from mdm_diffusers.request.values import style_and_strength
 from mdm_diffusers.studio.forms import MAX_ROWS, number, optional_number, rows, text
 from mdm_diffusers.styles.adapter_file import StyleAdapter
 from mdm_diffusers.styles.prompts import keep_tokens, token_of, tokens_in, with_styles

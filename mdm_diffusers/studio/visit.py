@@ -20,7 +20,7 @@ from mdm_diffusers.formats.export import export_clips, export_motion
 from mdm_diffusers.formats.load import LOADERS, load_motion
 from mdm_diffusers.formats.targets import CHARACTERS, EXTENSIONS, FPS_RANGE, RIGGED, check_clip_set
 from mdm_diffusers.motion.motion import Motion
-from mdm_diffusers.pipeline.plans import read_manifest
+from mdm_diffusers.request.clips import read_manifest
 from mdm_diffusers.studio.engine import Engine
 from mdm_diffusers.studio.forms import MAX_FILES, MAX_ROWS, MAX_UPLOAD_BYTES, named_path, number, save_uploads, text
 from mdm_diffusers.studio.puppet import Puppet

@@ -139,7 +139,7 @@ class StyleAdapter:
         tensors = {f"{_TOKEN_PREFIX}{style}": token for style, token in self.tokens.items()}
         for layer, (a, b) in self.factors.items():
             tensors |= {f"{_PREFIX}{layer}.lora_A.weight": a, f"{_PREFIX}{layer}.lora_B.weight": b}
-        return {key: _compact(tensor).contiguous().clone() for key, tensor in tensors.items()}
+        return {key: _compact(_own_copy(tensor)).contiguous() for key, tensor in tensors.items()}
 
     def save(self, path: Path) -> None:
         """Write the file, in the oldest format that holds the adapter."""

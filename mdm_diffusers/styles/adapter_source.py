@@ -3,19 +3,20 @@
 import glob
 import re
 import warnings
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from peft import LoraConfig
 from torch import Tensor
 
-from mdm_diffusers.bundled import locate
+from mdm_diffusers.bundled import DEFAULT_MODEL, bundled, locate
 from mdm_diffusers.files import PathLike
 from mdm_diffusers.hub.fetch import fetch
 from mdm_diffusers.model.transformer import MDMTransformer
 from mdm_diffusers.styles.adapter_file import WEIGHT_NAME, StyleAdapter, read_adapter
-from mdm_diffusers.styles.lora import check_fit
+from mdm_diffusers.styles.lora import base_hint, check_fit
 
 AdapterSource = PathLike | Mapping[str, Tensor] | StyleAdapter
 _PICKLES = (".bin", ".ckpt", ".pkl", ".pt", ".pth")
@@ -37,10 +38,22 @@ def resolve_adapter(
     if adapter.base.get("fingerprint") not in (None, model.config.fingerprint):
         warnings.warn(
             f"The {subject} was trained on {adapter.base.get('name')} ({adapter.base['fingerprint']}), but this model "
-            f"is {model.config.name} ({model.config.fingerprint}). The style may come out wrong.",
+            f"is {model.config.name} ({model.config.fingerprint}). The style may come out wrong. Use its own base"
+            f"{base_hint(adapter)}.",
             stacklevel=3,
         )
     return adapter
+
+
+def base_for(styles: Iterable[PathLike]) -> str:
+    """The bundled base that these styles were trained on. A name that the default base has a style for says nothing."""
+    for style in styles:
+        path = _find(locate(style, "adapters") or style, Path(WEIGHT_NAME), {})
+        if path.parent not in bundled("adapters").values():
+            with suppress(ValueError):  # loading it names the damage
+                if (name := read_adapter(path)[0].base.get("name")) in bundled("pipelines"):
+                    return name
+    return DEFAULT_MODEL
 
 
 def _find(source: PathLike, inner: Path, hub_options: Mapping[str, Any]) -> Path:

@@ -5,10 +5,8 @@ scales and replacement adapters without a word, so every change here unfuses and
 """
 
 import itertools
-import math
 import warnings
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
 from pathlib import Path
 from types import MethodType
 from typing import Any
@@ -19,9 +17,19 @@ from torch import Tensor
 
 from mdm_diffusers.files import PathLike
 from mdm_diffusers.model.transformer import MDMTransformer
+from mdm_diffusers.request.values import checked_strength
 from mdm_diffusers.styles.adapter_file import WEIGHT_NAME, StyleAdapter, describe_base
 from mdm_diffusers.styles.adapter_source import AdapterSource, resolve_adapter
-from mdm_diffusers.styles.lora import ActiveStyle, inject, is_disabled, peft_name, plain_linear, read_strengths
+from mdm_diffusers.styles.lora import (
+    ActiveStyle,
+    ModelStyles,
+    inject,
+    is_disabled,
+    peft_name,
+    plain_linear,
+    read_strengths,
+    styles_of,
+)
 
 Weight = float | Mapping[str, float | None] | None
 
@@ -42,38 +50,38 @@ class StyleLoaderMixin(LoraBaseMixin):
     _lora_loadable_modules = ("transformer",)
     transformer: MDMTransformer
 
-    def _init_styles(self) -> None:
-        self._adapters: dict[str, StyleAdapter] = {}
-        self._fused: dict[str, float] = {}
-        self._unfused_weights: dict[str, Tensor] = {}
-        self._baked: list[ActiveStyle] = []
+    @property
+    def _styles(self) -> ModelStyles:
+        return styles_of(self.transformer)
+
+    @property
+    def _adapters(self) -> dict[str, StyleAdapter]:
+        return self._styles.adapters
 
     @property
     def _strengths(self) -> dict[str, float]:
-        return read_strengths(self.transformer, self._adapters)
+        return read_strengths(self.transformer)
 
     @property
     def _lora_enabled(self) -> bool:
         """Fusing switches the layers off, but not the styles."""
-        return bool(self._fused) or not is_disabled(self.transformer)
+        return bool(self._styles.fused) or not is_disabled(self.transformer)
 
     @property
     def active_styles(self) -> list[ActiveStyle]:
         """Every style that a call would use, baked ones included."""
-        if self._fused:
-            return self._baked + [ActiveStyle(self._adapters[name], weight) for name, weight in self._fused.items()]
-        return self._baked + [
-            ActiveStyle(self._adapters[name], weight * self._lora_enabled, peft_name(name))
-            for name, weight in self._strengths.items()
+        strengths, is_enabled = {} if self._styles.fused else self._strengths, self._lora_enabled
+        return self._styles.merged + [
+            ActiveStyle(self._adapters[name], s * is_enabled) for name, s in strengths.items()
         ]
 
     @property
     def fused_loras(self) -> set[str]:
-        return set(self._fused)
+        return set(self._styles.fused)
 
     @property
     def num_fused_loras(self) -> int:
-        return len(self._fused)
+        return len(self._styles.fused)
 
     def get_active_adapters(self) -> list[str]:
         return list(self._strengths)
@@ -115,8 +123,7 @@ class StyleLoaderMixin(LoraBaseMixin):
             self.delete_adapters(name)
         self.unfuse_lora()
         with warnings.catch_warnings(action="ignore"):  # PEFT warns of any second adapter
-            inject(self.transformer, adapter, peft_name(name))
-        self._adapters[name] = adapter
+            inject(self.transformer, adapter, name)
         self.set_adapters(name)
         if not self._lora_enabled:
             self.enable_lora()
@@ -127,7 +134,7 @@ class StyleLoaderMixin(LoraBaseMixin):
             source = self._adapters[source]
         if not (isinstance(source, StyleAdapter) and source in self._adapters.values()):
             source = resolve_adapter(source, self.transformer, None, None)
-        return ActiveStyle(source, _strength(strength), is_extra=True)
+        return ActiveStyle(source, _strength(strength))
 
     def set_adapters(
         self, adapter_names: str | Sequence[str], adapter_weights: Weight | Sequence[Weight] = None
@@ -155,19 +162,18 @@ class StyleLoaderMixin(LoraBaseMixin):
         """Remove adapters. No other becomes active in their place."""
         names = set(self._known(adapter_names))
         kept = {name: strength for name, strength in self._strengths.items() if name not in names}
+        self.unfuse_lora()
         with warnings.catch_warnings(action="ignore"):  # PEFT announces the replacement that is undone below
             self.transformer.delete_adapters([*map(peft_name, names)])
-        self._adapters = {name: adapter for name, adapter in self._adapters.items() if name not in names}
         self.set_adapters(list(kept), list(kept.values()))
         if not self._adapters:
             self.unload_lora_weights()
 
     def unload_lora_weights(self) -> None:
         """Remove every adapter. Fused ones stay baked into the weights for good, with their tokens."""
-        baked = [style for style in self.active_styles if not style.peft_name and style.strength]
+        baked = [style for style in self._styles.merged if style.strength]
         self.transformer.unload_lora()
-        self._init_styles()
-        self._baked = baked
+        vars(self.transformer)["styles"] = ModelStyles(baked=baked)
 
     @torch.no_grad()
     def fuse_lora(
@@ -183,25 +189,28 @@ class StyleLoaderMixin(LoraBaseMixin):
         """
         names = list(self._strengths) if adapter_names is None else self._known(adapter_names)
         is_asked = components is None or "transformer" in components
-        if not (names and is_asked and self._lora_enabled and math.isfinite(lora_scale)):
-            raise ValueError("Fusing needs an active adapter in the transformer, and a finite lora_scale.")
+        if not (names and is_asked and self._lora_enabled):
+            raise ValueError("Fusing needs an active adapter in the transformer.")
+        fused = {name: checked_strength(self._strengths.get(name, 1) * lora_scale) for name in names}
         self.set_adapters(names, [*map(self._strengths.get, names)])
-        self._fused = {name: strength * lora_scale for name, strength in self._strengths.items()}
-        for name, strength in self._fused.items():
-            for layer, (a, b) in self._adapters[name].factors.items():
+        styles = self._styles
+        styles.fused = fused
+        for name, strength in styles.fused.items():
+            for layer, (a, b) in styles.adapters[name].factors.items():
                 weight = plain_linear(self.transformer, layer).weight
-                self._unfused_weights.setdefault(layer, weight.detach().clone())
+                styles.unfused_weights.setdefault(layer, weight.detach().clone())
                 weight += (strength * b @ a).to(weight)
         self.transformer.disable_lora()
 
     @torch.no_grad()
     def unfuse_lora(self, components: Sequence[str] | None = None) -> None:
         """Restore the weights from before `fuse_lora`, bit for bit."""
-        for layer, weight in self._unfused_weights.items():
+        styles = self._styles
+        for layer, weight in styles.unfused_weights.items():
             plain_linear(self.transformer, layer).weight.copy_(weight)
-        if self._fused:
+        if styles.fused:
             self.transformer.enable_lora()
-        self._fused, self._unfused_weights = {}, {}
+        styles.fused, styles.unfused_weights = {}, {}
 
     @_on_class_or_instance
     def save_lora_weights(
@@ -258,7 +267,4 @@ class StyleLoaderMixin(LoraBaseMixin):
 def _strength(weight: Any) -> float:
     if isinstance(weight, Mapping) and set(weight) <= {"transformer"}:
         weight = weight.get("transformer")
-    with suppress(TypeError, ValueError):
-        if math.isfinite(strength := 1.0 if weight is None else float(weight)):
-            return strength
-    raise ValueError(f'A strength is one finite number, or {{"transformer": number}}; not {weight!r}.')
+    return checked_strength(1 if weight is None else weight)

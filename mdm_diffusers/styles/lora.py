@@ -1,9 +1,9 @@
-"""Adapters inside the transformer: PEFT's layers, and a strength for each pass of a batch."""
+"""Adapters inside the transformer, which alone holds them: PEFT's layers, and a strength for each pass of a batch."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from peft import LoraConfig
@@ -11,28 +11,68 @@ from peft.tuners.lora import LoraLayer
 from peft.tuners.tuners_utils import check_target_module_exists
 from torch import Tensor, nn
 
-from mdm_diffusers.model.kernels import Forward
+from mdm_diffusers.bundled import bundled
+from mdm_diffusers.model.kernels import Forward, Linear
 from mdm_diffusers.model.transformer import MDMTransformer
 from mdm_diffusers.styles.adapter_file import ARCHITECTURE_FIELDS, StyleAdapter
 from mdm_diffusers.styles.prompts import token_of
 
 
-@dataclass(frozen=True)
-class ActiveStyle:
-    """An adapter in use.
-
-    It is in PEFT's layers under `peft_name`; or else merged into the weights at this strength; or else, if it
-    `is_extra`, not in the model at all.
-    """
+class ActiveStyle(NamedTuple):
+    """An adapter in use."""
 
     adapter: StyleAdapter
     strength: float
-    peft_name: str | None = None
-    is_extra: bool = False
 
     @property
     def tokens(self) -> dict[str, Tensor]:
         return {token_of(style): embedding for style, embedding in self.adapter.tokens.items()}
+
+
+@dataclass
+class ModelStyles:
+    """What a transformer knows of its styles, beside PEFT's layers. Pipelines that share it share these.
+
+    Attributes:
+        adapters: By name. Their factors are the weights of PEFT's layers themselves.
+        fused: The strengths of those that are merged into the weights until they are unfused.
+        unfused_weights: The weights from before that, by layer.
+        baked: The styles that are merged for good.
+    """
+
+    adapters: dict[str, StyleAdapter] = field(default_factory=dict)
+    fused: dict[str, float] = field(default_factory=dict)
+    unfused_weights: dict[str, Tensor] = field(default_factory=dict)
+    baked: list[ActiveStyle] = field(default_factory=list)
+
+    @property
+    def merged(self) -> list[ActiveStyle]:
+        return self.baked + [ActiveStyle(self.adapters[name], strength) for name, strength in self.fused.items()]
+
+
+def styles_of(model: MDMTransformer) -> ModelStyles:
+    styles: ModelStyles = vars(model).setdefault("styles", ModelStyles())
+    for name in [name for name in styles.adapters if peft_name(name) not in vars(model).get("peft_config", ())]:
+        if name not in styles.fused:
+            del styles.adapters[name]  # it was deleted on the transformer
+    return styles
+
+
+class _PeftFactors(Mapping[str, tuple[Tensor, Tensor]]):
+    """An adapter's factors as its PEFT layers hold them now, whatever has trained, cast or moved them."""
+
+    def __init__(self, layers: Mapping[str, Any], key: str) -> None:
+        self._modules = {name: (layer.lora_A[key], layer.lora_B[key]) for name, layer in layers.items()}
+
+    def __getitem__(self, name: str) -> tuple[Tensor, Tensor]:
+        a, b = self._modules[name]
+        return a.weight, b.weight
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._modules)
+
+    def __len__(self) -> int:
+        return len(self._modules)
 
 
 def peft_name(name: str) -> str:
@@ -45,10 +85,10 @@ def is_disabled(model: nn.Module) -> bool:
     return next((module.disable_adapters for module in model.modules() if isinstance(module, LoraLayer)), False)
 
 
-def read_strengths(model: nn.Module, adapters: Mapping[str, StyleAdapter]) -> dict[str, float]:
-    """Those of the `adapters` that PEFT's layers have active, in their order, with their strengths."""
+def read_strengths(model: MDMTransformer) -> dict[str, float]:
+    """The adapters that PEFT's layers have active, in their order, with their strengths."""
     found = {}
-    for name, adapter in adapters.items():
+    for name, adapter in styles_of(model).adapters.items():
         layer, key = model.get_submodule(next(iter(adapter.factors))), peft_name(name)
         if isinstance(layer, LoraLayer) and key in layer.active_adapters:
             found[layer.active_adapters.index(key), name] = layer.scaling[key]
@@ -63,10 +103,10 @@ def plain_linear(model: nn.Module, name: str) -> nn.Linear:
 
 def check_fit(model: MDMTransformer, adapter: StyleAdapter, targets: LoraConfig) -> None:
     """Raise `ValueError` unless the adapter is whole, with all its `targets`, and was made for this architecture."""
-    cure = "Use the base model that it was trained on"
-    for field in ARCHITECTURE_FIELDS:
-        if (theirs := adapter.base.get(field, model.config[field])) != model.config[field]:
-            raise ValueError(f"it is for another architecture ({field} {theirs}, not {model.config[field]}). {cure}")
+    cure = f"Use the base model that it was trained on{base_hint(adapter)}"
+    for name in ARCHITECTURE_FIELDS:
+        if (theirs := adapter.base.get(name, model.config[name])) != model.config[name]:
+            raise ValueError(f"it is for another architecture ({name} {theirs}, not {model.config[name]}). {cure}")
     shapes = {
         name.removesuffix(".base_layer"): (layer.out_features, layer.in_features)
         for name, layer in model.named_modules()
@@ -83,51 +123,74 @@ def check_fit(model: MDMTransformer, adapter: StyleAdapter, targets: LoraConfig)
         raise ValueError(f"the weights of {missing[0]} are missing. Copy or download it again")
 
 
+def base_hint(adapter: StyleAdapter) -> str:
+    """How to load the adapter's own base, as the end of a sentence."""
+    name = adapter.base.get("name")
+    if name in bundled("pipelines"):
+        return f': StylizedMotionPipeline.from_pretrained("{name}"), or --model {name}'
+    return f", {name}" if name else ""
+
+
 @torch.no_grad()
 def inject(model: MDMTransformer, adapter: StyleAdapter, name: str) -> None:
-    """Add the adapter to the model as PEFT layers."""
+    """Add the adapter to the model as PEFT layers, which from then on hold its weights."""
+    key, layers = peft_name(name), {}
     with torch.random.fork_rng([]):  # PEFT draws starting weights, which must not move the caller's seed
-        model.add_adapter(LoraConfig(**adapter.lora_config), name)
+        model.add_adapter(LoraConfig(**adapter.lora_config), key)
     for layer_name, (a, b) in adapter.factors.items():
-        layer = model.get_submodule(layer_name).train(model.training)
-        layer.lora_A[name].weight.copy_(a)
-        layer.lora_B[name].weight.copy_(b)
+        layer = layers[layer_name] = model.get_submodule(layer_name).train(model.training)
+        layer.lora_A[key].weight.copy_(a)
+        layer.lora_B[key].weight.copy_(b)
+    tokens = {style: token.clone() for style, token in adapter.tokens.items()}
+    styles_of(model).adapters[name] = replace(adapter, factors=_PeftFactors(layers, key), tokens=tokens)
 
 
 def pass_forwards(
     model: MDMTransformer,
-    plain: Mapping[nn.Module, Forward],
-    strengths: Mapping[ActiveStyle, Sequence[float]],
+    plain: Mapping[nn.Module, Linear],
+    passes: Sequence[Sequence[ActiveStyle]],
     device: torch.device,
+    merges: bool = False,
 ) -> dict[nn.Module, Forward]:
-    """The `plain` stand-ins of the linear layers, and others that give each style its own strength in each pass.
+    """The `plain` stand-ins of the linear layers, and others that give each of the `passes` its own styles.
 
-    So styled and plain passes share one batch, in which they come one after another. An update costs only the passes
-    that have it, and PEFT's forward runs only in layers that hold an adapter that is none of these styles.
+    The passes come one after another in one batch, and a low-rank update costs only those that have it. If all have
+    the same styles, it `merges` them into a copy of the weights instead. PEFT's own forward runs in the layers that
+    also hold an adapter that was not loaded as a style.
     """
-    layers, forwards = dict(model.named_modules()), dict(plain)
-    names, dtype = {style.peft_name for style in strengths}, model.proj_in.weight.dtype
+    styles, layers = styles_of(model), dict(model.named_modules())
+    keys = {adapter: peft_name(name) for name, adapter in styles.adapters.items()}
+    forwards: dict[nn.Module, Forward] = dict(plain)
     for layer in layers.values():
-        if isinstance(layer, LoraLayer) and (layer.disable_adapters or names.issuperset(layer.active_adapters)):
-            forwards[layer] = layer.base_layer
-    bypassed = set(forwards)
-    for style, wanted in strengths.items():
-        for name, (a, b) in style.adapter.factors.items():
-            layer, key, present = layers[name], style.peft_name, 0 if style.is_extra else style.strength
-            if key:
-                a, b = layer.lora_A[key].weight, layer.lora_B[key].weight
-                present *= layer not in bypassed or key in layer.merged_adapters
-            a, b = a.to(device, dtype), b.to(device, dtype)
-            if scales := [(index, each - present) for index, each in enumerate(wanted) if each != present]:
-                forwards[layer] = partial(_updated, forwards.get(layer, layer.forward), a.T, b.T, scales, len(wanted))
+        if isinstance(layer, LoraLayer) and (layer.disable_adapters or {*keys.values()} >= {*layer.active_adapters}):
+            forwards[layer] = plain.get(layer.base_layer, layer.base_layer)
+    bypassed, merged, wanted = set(forwards), dict(styles.merged), [dict(each) for each in passes]
+    active = [styles.adapters[name] for name in read_strengths(model)]
+    for adapter in dict.fromkeys([*merged, *active, *(adapter for each in wanted for adapter in each)]):
+        for name, factors in adapter.factors.items():
+            layer, key, present = layers[name], keys.get(adapter), merged.get(adapter, 0)
+            if key and (key in layer.merged_adapters or (layer not in bypassed and key in layer.active_adapters)):
+                present += layer.scaling[key]
+            if not any(scales := [each.get(adapter, 0) - present for each in wanted]):
+                continue
+            a, b = (factor.to(device, model.proj_in.weight.dtype) for factor in factors)
+            base = forwards.get(layer, layer.forward)
+            if (
+                merges
+                and isinstance(base, Linear)
+                and base.weight.device == a.device
+                and base.weight.dtype == torch.float32
+            ):
+                forwards[layer] = Linear(base.weight.addmm(b, a, alpha=scales[0]), base.bias)
+            else:
+                forwards[layer] = partial(_updated, base, a.T, b.T, scales)
     return forwards
 
 
-def _updated(
-    base: Forward, a: Tensor, b: Tensor, scales: Sequence[tuple[int, float]], passes: int, x: Tensor
-) -> Tensor:
+def _updated(base: Forward, a: Tensor, b: Tensor, scales: Sequence[float], x: Tensor) -> Tensor:
     output = base(x)
-    inputs, outputs = x.reshape(passes, -1, len(a)), output.view(passes, -1, output.shape[-1])
-    for index, scale in scales:
-        outputs[index].addmm_((inputs[index] @ a).to(output.dtype), b.to(output.dtype), alpha=scale)
+    inputs, outputs = x.reshape(len(scales), -1, len(a)), output.view(len(scales), -1, output.shape[-1])
+    for index, scale in enumerate(scales):
+        if scale:
+            outputs[index].addmm_((inputs[index] @ a).to(output.dtype), b.to(output.dtype), alpha=scale)
     return output

@@ -23,10 +23,8 @@ def is_blank(prompt: object) -> bool:
     return prompt is None or (isinstance(prompt, str) and not re.search(r"\w", keep_tokens(prompt, ())))
 
 
-def check_prompt(prompt: str, known: Collection[str]) -> None:
-    """Refuse a prompt that says nothing, or that has a token that is not `known`."""
-    if not isinstance(prompt, str) or is_blank(prompt):
-        raise ValueError('The prompt is empty. Describe a motion, as in "a person walks forward".')
+def check_tokens(prompt: str, known: Collection[str]) -> None:
+    """Refuse a prompt that has a token that is not `known`."""
     if unknown := sorted(tokens_in(prompt) - set(known)):
         listing = f"Known tokens: {', '.join(known)}." if known else "No style is active; load its adapter first."
         raise ValueError(f"No active adapter has the token {unknown[0]}. {listing}")

@@ -36,7 +36,7 @@ def test_generate_takes_a_seed_a_frame_rate_and_styles_with_strengths(generate, 
     for seed, name in enumerate(("odd", "even")):
         random_adapter(pipe.transformer, name, seed=seed).save(tmp_path / name / WEIGHT_NAME)
     plain, odd = generate("--seed", "1"), generate("--seed", "1", "--style", "odd")
-    assert plain.shape == (20, 22, 3) and len(generate("--fps", "60")) == 58
+    assert plain.shape == (20, 22, 3) and len(generate("--fps", "60")) == 60
     assert not np.array_equal(plain, odd) and not np.array_equal(plain, generate("--seed", "2"))
     assert np.array_equal(generate("--seed", "1", "--style", "odd:0"), plain)
     assert np.array_equal(generate("--seed", "1", "--style", "odd", "--style", "even:0"), odd)
@@ -139,11 +139,11 @@ def test_styles_lists_the_thirty(capsys):
         (["generate", "walks", "-o", "a.glb", "--seconds", "0"], "--seconds"),
         (["generate", "walks", "-o", "a.glb", "--seconds", "4000"], "3600"),
         (["generate", "-o", "a.glb"], "prompt is empty"),
-        (["generate", "walks", "-o", "a.glb", "--loop", "--seconds", "0.2"], "of a loop"),
-        (["generate", "walks", "-o", "a.glb", "--speed", "12"], "--speed"),
+        (["generate", "walks", "-o", "a.glb", "--loop", "--seconds", "0.2"], "A loop needs"),
+        (["generate", "walks", "-o", "a.glb", "--speed", "12"], "The speed"),
         (["generate", "walks", "-o", "a.glb", "--path", "0,0 3"], "'3' is not a waypoint"),
         (["generate", "walks", "-o", "a.glb", "--path", "gone.csv"], "no file gone.csv"),
-        (["generate", "walks", "-o", "a.glb", "--path", "0,3", "--loop"], "Leave out --loop"),
+        (["generate", "walks", "-o", "a.glb", "--path", "0,3", "--loop"], "Give only one"),
         (["generate", "walks", "-o", "a.glb", "--timeline", "../bad.csv"], "its own prompts"),
         (["generate", "-o", "a.glb", "--timeline", "../bad.csv"], "bad.csv, line 2: the column 'name'"),
         (["edit", "../bad.csv", "-o", "a.glb", "--style", "old:0"], "nothing to do"),

@@ -79,19 +79,6 @@ def test_threads_can_share_a_pipeline(pipe):
     assert not any("forward" in vars(module) for module in pipe.transformer.modules())
 
 
-def test_a_repeated_prompt_is_encoded_once_until_its_token_or_the_encoder_changes(pipe):
-    def encode(value):
-        return pipe.encode_prompt(["a <odd> person"], {"<odd>": value * torch.arange(16.0)})[0]
-
-    first, runs = encode(1), []
-    pipe.text_encoder.register_forward_hook(lambda *_: runs.append(None))
-    encode(1).zero_()
-    assert torch.equal(encode(1), first) and not runs
-    assert not torch.allclose(encode(-1), first)
-    pipe.text_encoder.transformer.layer[0].output_layer_norm.bias.add_(1)
-    assert_close(encode(1), first + 1)
-
-
 def test_bfloat16_products_are_close_and_leave_the_weights_and_the_base_exact(pipe, native_bfloat16, tmp_path):
     exact, other_seed = sample(pipe), sample(pipe, seed=1)
     pipe.register_to_config(bfloat16=True)

@@ -46,7 +46,7 @@ def test_any_character_moves_at_the_speed_and_for_the_time_asked(pipe, tmp_path,
 
 
 def test_a_speed_beyond_short_legs_is_refused(pipe, tmp_path):
-    with pytest.raises(ValueError, match=r"'walk'.*hero\.glb has legs 0\.37 times.*Lower the speed"):
+    with pytest.raises(ValueError, match=r"'walk'.*With legs 0\.37 times.*Lower the speed"):
         generate_clips(pipe, [replace(WALK, speed=6)], character(tmp_path / "hero.glb", skeleton(0.15, 0.15)))
 
 

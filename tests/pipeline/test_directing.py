@@ -17,7 +17,7 @@ from mdm_diffusers.motion.features import features_to_joints
 from mdm_diffusers.motion.track import Track
 from mdm_diffusers.motion.waypoints import Route
 from mdm_diffusers.pipeline.guidance import overshoot
-from mdm_diffusers.pipeline.windows import Stretch, lay_out
+from mdm_diffusers.pipeline.windows import lay_out
 
 PAPER = {"frames_per_token": 1, "known_parts": 0, "signal_scale": 1.0, "cosine_steps": None, "rotary": False}
 UPPER = [joint for joint in range(22) if joint not in sk.LOWER_BODY]
@@ -118,7 +118,7 @@ def test_a_track_is_what_features_decode_to(seed):
 
 @given(st.lists(st.integers(1, 700), min_size=1, max_size=4), st.booleans(), st.sampled_from([24, 196]))
 def test_windows_fit_the_model_and_cover_every_frame(lengths, loop, limit):
-    windows = list(lay_out(0, [Stretch(str(index), n, ()) for index, n in enumerate(lengths)], loop, limit))
+    windows = list(lay_out(0, lengths, loop, limit))
     assert all(0 < len(window.frames) <= limit and window.weights.min() > 0 for window in windows)
     assert all((window.frames.diff() % sum(lengths) == 1 % sum(lengths)).all() for window in windows)
     assert torch.cat([window.frames for window in windows]).unique().tolist() == list(range(sum(lengths)))
@@ -189,7 +189,7 @@ def test_strength_runs_smoothly_from_the_base(any_pipe, style_guidance):
         ({"path": [(0, math.nan)]}, "finite"),
         ({"path": [(0, 1, 2, 3, 4)]}, "waypoints"),
         ({"path": [(0, 1)], "loop": True}, "only one"),
-        ({"speed": 20}, "20 m/s"),
+        ({"speed": 20}, "not 20"),
         ({"loop": True, "num_frames": 3}, "at least 8"),
         ({"keep": "ends"}, "need a source"),
         ({"source": "walk.bvh"}, "load_motion"),
@@ -205,7 +205,7 @@ def test_bad_directions_are_refused(pipe, arguments, message):
         pipe("a person walks", **arguments)
 
 
-@pytest.mark.parametrize("segments", [[], ["walks"], [Segment("walks", 0)], [Segment("walks", 9, "chikcen")]])
+@pytest.mark.parametrize("segments", [[], ["walks"], [Segment("walks", 40_000)] * 2, [Segment("walks", 9, "chikcen")]])
 def test_bad_timelines_are_refused(pipe, segments):
     with pytest.raises(ValueError, match=r"segments|length|chicken"):
         pipe.timeline(segments)

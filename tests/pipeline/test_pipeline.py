@@ -77,7 +77,7 @@ def test_a_callback_can_change_the_sample(pipe):
         ({"num_frames": 10.5}, "whole frames"),
         ({"prompt": ["a", "b"], "num_frames": [4, 5, 6]}, "one for each"),
         ({"num_inference_steps": 0}, "from 1 to 100"),
-        ({"guidance_scale": float("nan")}, "finite"),
+        ({"guidance_scale": float("nan")}, "guidance_scale"),
         ({"style_guidance": "strong"}, "style_guidance"),
         ({"num_motions_per_prompt": 0}, "at least 1"),
         ({"output_type": "video"}, "output_type"),
@@ -145,7 +145,7 @@ def test_arrays_and_tensors_serve_as_numbers_and_lists(pipe, array):
     assert torch.equal(sample(pipe, np.array(["a", "b"]), latents=array(noise.tolist()), **arrays), expected)
 
 
-@pytest.mark.parametrize("options", [{"generator": 3}, {"num_frames": "9"}, {"num_frames": [None]}, {"prompt": None}])
+@pytest.mark.parametrize("options", [{"generator": 3}, {"num_frames": "9"}, {"num_frames": [[9]]}, {"prompt": None}])
 def test_arguments_of_the_wrong_kind_are_refused(pipe, options):
     pipe.register_to_config(style_start=0.5)
     with pytest.raises(ValueError, match=r"one generator|whole frames|prompt is empty"):

@@ -32,7 +32,7 @@ from mdm_diffusers.formats.export import export_clips
 from mdm_diffusers.formats.gltf_file import Gltf
 from mdm_diffusers.formats.targets import EXTENSIONS
 from mdm_diffusers.pipeline.clip_set import generate_clips
-from mdm_diffusers.pipeline.plans import Clip
+from mdm_diffusers.request.clips import Clip
 from mdm_diffusers.styles.adapter_file import WEIGHT_NAME
 
 SHOT = {"prompt": "a person walks", "seconds": 1, "seed": 3}

@@ -10,7 +10,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from mdm_diffusers import Clip, Segment, read_manifest, read_path, read_timeline
-from mdm_diffusers.pipeline.plans import parse_path, takes_of
+from mdm_diffusers.request.clips import takes_of
+from mdm_diffusers.request.readers import parse_path
 
 CLIPS = [Clip("007", "walks, slowly", {"old": 1, "drunk": 0.5}, 2**60 + 1, 1.5, True, 1.2), Clip("NA", "é", variants=2)]
 MANIFESTS = {
@@ -107,7 +108,7 @@ def test_any_row_is_read_or_refused_by_name(tmp_path_factory, row):
         (read_manifest, "a.csv", "name,prompt,seed\na,b,1.5", "seed: '1.5' is not a whole number"),
         (read_manifest, "a.csv", "name,prompt,seed\na,b,1.000", "seed: '1.000' is not a whole number"),
         (read_manifest, "a.csv", "name,prompt,speed\na,b,30", "speed.*not 30"),
-        (read_manifest, "a.csv", "name,prompt,length,loop\na,b,0.2,yes", "of a loop must be from 0.4"),
+        (read_manifest, "a.csv", "name,prompt,length,loop\na,b,0.2,yes", "A loop needs at least"),
         (read_manifest, "a.csv", "name,prompt,length,seconds\na,b,1,2", "gives seconds twice"),
         (read_manifest, "a.csv", "name,prompt,variants\na,b,600\nc,d,600", "line 3: A set may have 1000"),
         (read_manifest, "a.csv", "name,prompt,style\na,b,chiken", "line 2.*Did you mean 'chicken'"),

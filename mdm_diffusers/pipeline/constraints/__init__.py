@@ -1,0 +1,16 @@
+"""Enforcing a request's constraints. A new kind is a `Constraint`, a `Steering`, and a line here."""
+
+from collections.abc import Callable
+from typing import Any
+
+from mdm_diffusers.pipeline.constraints.edit import edit_steering
+from mdm_diffusers.pipeline.constraints.pace import PaceSteering
+from mdm_diffusers.pipeline.constraints.path import PathSteering
+from mdm_diffusers.pipeline.constraints.steering import Steering
+from mdm_diffusers.request import Constraint, Edit, FollowPath, KeepPace
+
+STEERINGS: dict[type[Constraint], Callable[[Any, Any], Steering]] = {
+    Edit: edit_steering,
+    FollowPath: PathSteering,
+    KeepPace: PaceSteering,
+}
