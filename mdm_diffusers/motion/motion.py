@@ -82,6 +82,10 @@ class Motion:
         """The frames from `start` up to `stop`, counted as in a slice. The result is not a loop."""
         return self._with(self.joints[start:stop], lambda values: values[start:stop], cycle=None, tail=1)
 
+    def picked(self, frames: Tensor) -> "Motion":
+        """The `frames` of these numbers, which may repeat. The result is not a loop."""
+        return self._with(self.joints[frames], lambda values: values[frames], cycle=None, tail=1)
+
     def moved(self, heading: float = 0, shift: Tensor | Sequence[float] = (0, 0, 0)) -> "Motion":
         """The motion rotated to its left about the origin by `heading` radians, then shifted by (x, y, z) metres."""
         rotation = yaw(self.joints.new_tensor(float(heading)))
