@@ -16,6 +16,7 @@ _MODULES = {
     "denoising_loss": "training.loss",
     "export_clips": "formats.export",
     "export_motion": "formats.export",
+    "find_events": "motion.events",
     "generate_clips": "pipeline.clip_set",
     "load_motion": "formats.load",
     "push_style": "styles.publishing",

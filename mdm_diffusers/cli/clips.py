@@ -3,19 +3,17 @@
 import sys
 from pathlib import Path
 
-from mdm_diffusers.cli.options import Model, Options, Target
-from mdm_diffusers.formats.targets import check_clip_set
+from mdm_diffusers.cli.options import Model, Options, SetTarget
 from mdm_diffusers.request.clips import read_manifest, takes_of
 
 
-def clips(manifest: Path, /, target: Options[Target], model: Options[Model]) -> None:
+def clips(manifest: Path, /, target: Options[SetTarget], model: Options[Model]) -> None:
     """Turn a manifest into one character file with all of its named clips, as for a game.
 
     Args:
         manifest: A CSV, JSON or TOML table with the columns name, prompt, style, seed, seconds, loop, speed, variants.
     """
     takes = takes_of(read_manifest(manifest))
-    check_clip_set(target.output)
     model.check()
     target.check([take.name for take in takes])
 

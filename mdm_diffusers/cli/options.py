@@ -2,7 +2,7 @@
 
 import secrets
 import sys
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -11,7 +11,8 @@ from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 import tyro
 
 from mdm_diffusers.bundled import locate
-from mdm_diffusers.formats.targets import check_converter, check_output
+from mdm_diffusers.formats.targets import check_converter, check_output, clip_files
+from mdm_diffusers.motion.hand_poses import read_hands
 from mdm_diffusers.request import Request, Segment
 from mdm_diffusers.request.values import strengths_of
 
@@ -29,11 +30,14 @@ class Target:
     """The file to write.
 
     Attributes:
-        output: The file to write: .glb or .fbx; for one motion also .bvh, .html, .mp4, .gif or .npy.
+        output: The file to write: .glb, .fbx, .html or .png; for one motion also .bvh, .mp4, .gif or .npy.
         character: Your own rigged .glb, .gltf or .fbx, or a .bvh skeleton, to perform the motion.
-        fps: The file's frame rate; 20 by default.
+        fps: The file's frame rate. By default that of the file that is converted, or 20.
         in_place: Remove the travel over the floor, and print its speed.
         root_motion: Put the travel and the turn on a root bone on the floor.
+        vertical: Root motion in which climbing is travel too, as on a ladder.
+        hands: relaxed, fist, grip, open or point: for both hands, as open,grip (left, right), or as right:grip.
+        t_pose: Also write the T-pose, for setting up retargeting: as a BVH's first frame, or as a clip.
         overwrite_character: Allow the output to be the character's own file.
         overwrite: Replace a file from another program, or one with a character or clips that the new one lacks.
     """
@@ -43,15 +47,24 @@ class Target:
     fps: float | None = None
     in_place: bool = False
     root_motion: bool = False
+    vertical: bool = False
+    hands: str | None = None
+    t_pose: bool = False
     overwrite_character: bool = False
     overwrite: bool = False
 
     def check(self, clips: Collection[str] | None = None) -> None:
         """Raise what writing `clips` would. Recognising a character imports torch, so call it after other checks."""
-        options = (self.fps, self.character, self.root_motion, self.overwrite_character)
-        check_output(self.output, *options, overwrite=self.overwrite, clips=clips)
-        if self.performer and self.root_motion:
+        if self.hands is not None:
+            read_hands(self.hands)
+        options = (self.fps, self.character, self.root_motion or self.vertical, self.overwrite_character)
+        for file, names in self._files(clips).items():
+            check_output(file, *options, overwrite=self.overwrite, clips=names, t_pose=self.t_pose)
+        if self.performer and (self.root_motion or self.vertical):
             self.performer.figure.root()
+
+    def _files(self, clips: Collection[str] | None) -> Mapping[Path, Collection[str] | None]:
+        return {self.output: clips}
 
     @cached_property
     def performer(self) -> "Character | None":
@@ -63,12 +76,30 @@ class Target:
 
     def arguments(self) -> dict[str, Any]:
         """For `export_motion` and `export_clips`."""
-        same = {name: getattr(self, name) for name in ("fps", "in_place", "root_motion", "overwrite_character")}
-        return {"path": self.output, "character": self.performer, "overwrite": self.overwrite, **same}
+        same = {name: getattr(self, name) for name in ("fps", "in_place", "hands", "t_pose", "overwrite_character")}
+        same |= {"overwrite": self.overwrite, "root_motion": "vertical" if self.vertical else self.root_motion}
+        return {"path": self.output, "character": self.performer, **same}
 
     def speed_note(self, speed: float | None) -> list[str]:
         unit = "units" if self.performer and not self.performer.armature else "m"
         return [] if speed is None else [f"speed {speed:.2f} {unit}/s"]
+
+
+@dataclass(frozen=True)
+class SetTarget(Target):
+    """The file or folder to write.
+
+    Attributes:
+        format: If the output is a folder, the extension of each clip's file: glb by default, or bvh, fbx and so on.
+    """
+
+    format: str | None = None
+
+    def _files(self, clips: Collection[str] | None) -> Mapping[Path, Collection[str] | None]:
+        return clip_files(self.output, clips or (), self.character, self.format)
+
+    def arguments(self) -> dict[str, Any]:
+        return super().arguments() | {"format": self.format}
 
 
 @dataclass(frozen=True)
@@ -115,10 +146,10 @@ class Source:
             raise ValueError(f"{self.source} would be replaced by what is made from it. Choose another output.")
         check_converter(self.source)
 
-    def load(self) -> "Motion":
+    def load(self, fps: float | None = 20) -> "Motion":
         from mdm_diffusers.formats.load import load_motion
 
-        return load_motion(self.source, clip=self.clip, mapping=self.mapping)
+        return load_motion(self.source, clip=self.clip, mapping=self.mapping, fps=fps)
 
 
 @dataclass(frozen=True)

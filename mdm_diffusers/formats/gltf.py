@@ -20,7 +20,7 @@ def free_clip_name(document: Gltf, name: str) -> str:
     return next(name for name in names if name not in taken)
 
 
-def with_clip(armature: Armature, animation: Animation, name: str, extras: dict[str, float]) -> Gltf:
+def with_clip(armature: Armature, animation: Animation, name: str, extras: dict[str, Any]) -> Gltf:
     """A copy of the armature's document with one more clip, in place of any of the same name.
 
     Every bone is keyed, so that none keeps a pose from the clip before. Other nodes are keyed only if they move.

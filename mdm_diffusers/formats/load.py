@@ -16,6 +16,7 @@ from mdm_diffusers.formats.gltf_reader import Armature, clip_names, moving_clips
 from mdm_diffusers.motion.features import NUM_FEATURES, features_to_joints, to_canonical_skeleton
 from mdm_diffusers.motion.motion import FPS, Motion
 from mdm_diffusers.motion.skeleton import NUM_JOINTS
+from mdm_diffusers.retarget.recording import Recording
 from mdm_diffusers.retarget.to_motion import to_motion
 from mdm_diffusers.rigs.calibration import count_calibration_frames
 from mdm_diffusers.rigs.humanoid import Recognition, recognise
@@ -58,6 +59,8 @@ def load_motion(
         else:
             performance = study(read_take(path, overrides), overrides)
             motion = to_motion(performance.take, performance.found, performance.first, fps)
+            if fps is None:
+                return Recording.of(motion, performance.take, performance.first)
         motion = motion.resampled(motion.fps if fps is None else fps)
         return replace(motion, joints=to_canonical_skeleton(motion.joints))
 
@@ -133,5 +136,7 @@ def _load_npy(path: Path) -> Motion:
     if array.shape[1:] == (NUM_FEATURES,):
         return Motion(features_to_joints(array))
     if array.shape[1:] == (NUM_JOINTS, 3):
-        return Motion(array)
+        with path.open("rb") as file:  # an export at another rate than 20 fps has that rate as a second array
+            np.load(file)
+            return Motion(array, float(np.load(file)) if file.peek(6).startswith(b"\x93NUMPY") else FPS)
     raise ValueError(f"its shape is {tuple(array.shape)}. Save joints (frames, 22, 3) or features (frames, 263)")

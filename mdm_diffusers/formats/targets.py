@@ -6,11 +6,15 @@ from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
 
-from mdm_diffusers.files import PathLike, as_path, check_writable
+from mdm_diffusers.files import PathLike, as_path, check_file_name, check_writable
 
-EXTENSIONS = (".bvh", ".glb", ".html", ".mp4", ".gif", ".npy")  # these need no other program
+EXTENSIONS = (".bvh", ".glb", ".html", ".mp4", ".gif", ".png", ".npy")  # these need no other program
 RIGGED = (".glb", ".fbx", ".bvh")
-CHARACTERS = {".glb": RIGGED, ".gltf": RIGGED, ".fbx": RIGGED, ".bvh": (".bvh",)}  # and what each can be written as
+POSED = (*RIGGED, ".html")  # these hold a skeleton
+SETS = (".glb", ".fbx", ".html", ".png")  # these hold several clips
+CHARACTERS = {".glb": POSED, ".gltf": POSED, ".fbx": POSED, ".bvh": (".bvh",)}  # and what each can be written as
+T_POSE_CLIP = "T-Pose"
+MAX_SHEET_ROWS = 200
 FPS_RANGE = (4, 240)
 
 
@@ -18,11 +22,12 @@ def check_output(
     path: PathLike,
     fps: float | None = None,
     character: PathLike | None = None,
-    root_motion: bool = False,
+    root_motion: bool | str = False,
     overwrite_character: bool = False,
     *,
     overwrite: bool = False,
     clips: Collection[str] | None = None,
+    t_pose: bool = False,
 ) -> None:
     """Raise `ValueError` or `FileNotFoundError` if `export_motion` would refuse these. Leaves nothing on the disk.
 
@@ -40,12 +45,17 @@ def check_output(
         check_writable(path)
     except OSError as error:
         raise ValueError(f"Cannot write {path}: {error.strerror}. Choose another folder or name.") from None
-    if root_motion and kind not in RIGGED:
+    if root_motion not in (False, True, "vertical"):
+        raise ValueError(f'root_motion must be True, False or "vertical", not {root_motion!r}.')
+    if t_pose and (kind not in POSED or T_POSE_CLIP in (clips or ())):
+        raise ValueError(f"The T-pose needs one of {', '.join(POSED)}, and no other clip named {T_POSE_CLIP}.")
+    if root_motion and kind not in (*POSED, ".png"):
         raise ValueError(f"A {kind} file has no root bone. Write {', '.join(RIGGED)}, or omit root motion.")
     if character is not None:
         check_character(character)
         character = as_path(character)
-        if kind not in (kinds := CHARACTERS[character.suffix.lower()]):
+        # A contact sheet draws the mannequin, for a look at a set that is made for the character.
+        if kind not in (kinds := CHARACTERS[character.suffix.lower()]) and kind != ".png":
             raise ValueError(f"A {kind} file cannot hold {character}. Write {', '.join(kinds)}, or omit the character.")
     if is_same_file(path, character):
         if not (overwrite_character or overwrite):
@@ -64,10 +74,27 @@ def is_same_file(path: Path, other: PathLike | None) -> bool:
     return other is not None and path.exists() and path.samefile(other)
 
 
-def check_clip_set(path: PathLike) -> None:
-    """Raise `ValueError` unless the file can hold several clips."""
-    if Path(path).suffix.lower() not in (".glb", ".fbx"):
-        raise ValueError(f"{path} cannot hold several clips. Write a .glb or an .fbx.")
+def clip_files(
+    path: PathLike, names: Collection[str], character: PathLike | None = None, format: str | None = None
+) -> dict[Path, list[str]]:
+    """The files that `export_clips` writes, each with the names of its clips. Raises `ValueError` if it cannot."""
+    path = as_path(path)
+    if path.suffix and not path.is_dir():
+        if path.suffix.lower() not in SETS or format is not None:
+            raise ValueError(
+                f"{path} cannot hold several clips{f' as {format}' if format else ''}. "
+                f"Write {', '.join(SETS)}, or name a folder and choose its files' format (--format)."
+            )
+        if path.suffix.lower() == ".png" and len(names) > MAX_SHEET_ROWS:
+            raise ValueError(f"A contact sheet holds up to {MAX_SHEET_ROWS} clips. Write an .html, or a folder.")
+        return {path: list(names)}
+    for name in names:
+        check_file_name(name)
+    if len({name.casefold() for name in names}) < len(names):
+        raise ValueError("Two clips' names differ only in letter case, so they cannot both be files. Rename one.")
+    is_skeleton = isinstance(character, str | os.PathLike) and Path(character).suffix.lower() == ".bvh"
+    extension = (format or ("bvh" if is_skeleton else "glb")).lower().lstrip(".")
+    return {path / f"{name}.{extension}": [name] for name in names}
 
 
 def check_character(path: PathLike) -> None:

@@ -3,18 +3,17 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Literal
 
-import roma
 import torch
 from torch import Tensor
-from torch.nn.functional import normalize
 
 from mdm_diffusers.limits import FPS as FPS
 from mdm_diffusers.motion.rotations import MIRROR, mirrored, yaw
-from mdm_diffusers.motion.signals import continuous_quaternions, interpolated
+from mdm_diffusers.motion.signals import interpolated, interpolated_rotations
 from mdm_diffusers.motion.skeleton import MIRRORED, NUM_JOINTS
 
+RootMotion = bool | Literal["vertical"]
 _MARGIN_SECONDS = 4  # after this long, no filter shows where a motion ends
 _ROTATION_SHAPES = {"rotations": (NUM_JOINTS,), "fingers": (2, 5, 3)}
 
@@ -32,6 +31,9 @@ class Motion:
             A motion without them has them guessed on export.
         fingers: (frames, 2, 5, 3, 3, 3), as `motion.fingers` describes. A motion without them has relaxed hands.
         tail: How long the last frame lasts, in frames. It is 0 for a clip that ends on its last key, as in glTF.
+        is_generated: Its length was asked for. A glTF or FBX clip lasts only until its last key, so it gets one more
+            at the moment when it ends. Any other motion gets that key only when its frame rate changes.
+        in_place, root_motion: If set, this motion is exported so, whatever the export's own options of these names.
     """
 
     joints: Tensor
@@ -40,6 +42,9 @@ class Motion:
     rotations: Tensor | None = None
     fingers: Tensor | None = None
     tail: float = 1
+    is_generated: bool = False
+    in_place: bool | None = None
+    root_motion: RootMotion | None = None
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "joints", torch.as_tensor(self.joints))
@@ -137,11 +142,7 @@ class Motion:
 
     def at(self, frames: Tensor) -> "Motion":
         """The poses at these `frames`, which may have fractions."""
-
-        def rotations(values: Tensor) -> Tensor:
-            return roma.unitquat_to_rotmat(normalize(interpolated(continuous_quaternions(values), frames), dim=-1))
-
-        return self._with(interpolated(self.joints, frames), rotations)
+        return self._with(interpolated(self.joints, frames), lambda values: interpolated_rotations(values, frames))
 
     def mirrored(self) -> "Motion":
         """The motion as a mirror shows it: left and right change places."""

@@ -43,6 +43,11 @@ def interpolated(values: Tensor, times: Tensor, curve: type[PPoly] = CubicSpline
     return torch.from_numpy(curve(np.arange(last + 1), frames)(times.numpy().clip(max=last)) + beyond).to(values)
 
 
+def interpolated_rotations(rotations: Tensor, times: Tensor) -> Tensor:
+    """As `interpolated`, for rotations (frames, ..., 3, 3)."""
+    return roma.unitquat_to_rotmat(roma.quat_normalize(interpolated(continuous_quaternions(rotations), times)))
+
+
 def continuous_quaternions(rotations: Tensor) -> Tensor:
     """Rotations (frames, ..., 3, 3) as xyzw quaternions whose sign never flips between frames."""
     quaternions = roma.rotmat_to_unitquat(rotations)

@@ -1,7 +1,7 @@
 """`StylizedMotionPipeline`: a sentence and a style to a motion."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, partial
 from itertools import cycle, islice
 from numbers import Integral
@@ -289,7 +289,7 @@ class StylizedMotionPipeline(StoredPipeline):
         rows = [(plan, row[: plan.frames]) for plan, row in zip(plans, model.denormalize(sample), strict=True)]
         with torch.autocast("cpu", enabled=False):
             if output_type == "motion":
-                return MotionPipelineOutput([plan.decode(row.cpu()) for plan, row in rows])
+                return MotionPipelineOutput([replace(plan.decode(row.cpu()), is_generated=True) for plan, row in rows])
             features = pad([plan.played_features(row) for plan, row in rows])[0]
         return MotionPipelineOutput(features if output_type == "pt" else features.numpy(force=True))
 

@@ -11,9 +11,9 @@ from mdm_diffusers.motion.kinematics import TOES
 from mdm_diffusers.motion.rotations import rotate
 from mdm_diffusers.retarget.hands import Hand, find_hand
 from mdm_diffusers.retarget.to_motion import LEG_LENGTH
-from mdm_diffusers.rigs.body import limb_length
+from mdm_diffusers.rigs.body import limb_length, middle
 from mdm_diffusers.rigs.humanoid import Humanoid, Recognition
-from mdm_diffusers.rigs.rig import Rig
+from mdm_diffusers.rigs.rig import Animation, Rig
 
 _NEAR = 0.25  # metres, on a person
 
@@ -120,6 +120,10 @@ class Figure:
         origin = self.rest[[leg.upper for leg in self.body.legs]].mean(dim=0)
         origin[1] = self.rest[[leg.lower for leg in self.body.legs], 1].min() - self.ankle_height
         return origin * self.placed
+
+    def track(self, animation: Animation) -> Tensor:
+        """The point between the hip joints in each frame of an animation of the rig, (frames, 3), from `origin`."""
+        return middle(animation.world()[1], self.body.legs) @ self.recognition.axes - self.origin
 
     def root(self) -> int:
         """The joint on the floor from which the hips hang. Raises `ValueError` if there is none."""

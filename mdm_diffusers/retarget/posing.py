@@ -29,11 +29,8 @@ _UP = torch.tensor([0.0, 1.0, 0.0])
 _TRUNK = {sk.PELVIS: 0.2, sk.SPINE1: 0.49, sk.SPINE2: 0.67, sk.SPINE3: 0.85}
 
 
-def pose_figure(figure: Figure, motion: Motion) -> tuple[Animation, Tensor]:
-    """A motion that is `ready_to_play` as an animation of the figure's rig, and the track (frames, 3) of its hips.
-
-    The track is in canonical axes, from where the figure stands.
-    """
+def pose_figure(figure: Figure, motion: Motion) -> Animation:
+    """A motion that is `ready_to_play`, as an animation of the figure's rig."""
     source, joints = (values[:, : sk.NUM_JOINTS] for values in as_animation(motion).world())
     source[:, ANKLES], source[:, TOES] = foot_rotations(figure, source, joints)
     source[:, LIMB_ROOTS[:2]] = _thighs(figure, source)
@@ -50,7 +47,7 @@ def pose_figure(figure: Figure, motion: Motion) -> tuple[Animation, Tensor]:
     _reach(figure, rotations, positions, torch.cat([ankles, wrists], dim=1))
     share_twist(figure, rotations)
     positions = _positions(figure, rotations) + positions[:, figure.hips, None]
-    return _animate(figure, rotations, positions, motion.fps), positions[:, thighs].mean(dim=1)
+    return _animate(figure, rotations, positions, motion.fps)
 
 
 def _blend(rotations: Tensor, weights: list[float]) -> Tensor:

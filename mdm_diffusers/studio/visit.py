@@ -18,7 +18,7 @@ from starlette.datastructures import FormData
 from mdm_diffusers.formats.character import load_character
 from mdm_diffusers.formats.export import export_clips, export_motion
 from mdm_diffusers.formats.load import LOADERS, load_motion
-from mdm_diffusers.formats.targets import CHARACTERS, EXTENSIONS, FPS_RANGE, RIGGED, check_clip_set
+from mdm_diffusers.formats.targets import CHARACTERS, EXTENSIONS, FPS_RANGE, RIGGED, clip_files
 from mdm_diffusers.motion.motion import Motion
 from mdm_diffusers.request.clips import read_manifest
 from mdm_diffusers.studio.engine import Engine
@@ -119,7 +119,7 @@ class Visit:
                 character = None
             reader, options = self._reader(form), (path, fps, character, "in_place" in form)
             if "all" in form:
-                check_clip_set(path)
+                clip_files(path, ())
                 motions = {name: self._generate(shot) for name, shot in reader.takes().items()}
                 export_clips(motions, *options, root_motion="root_motion" in form)
             else:

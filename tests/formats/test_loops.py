@@ -1,9 +1,6 @@
 """Loops through resampling and export."""
 
-import base64
-import json
 import math
-import re
 
 import numpy as np
 import pytest
@@ -92,6 +89,7 @@ def test_glb_holds_a_whole_cycle_of_the_endless_motion(tmp_path, hero, own, root
         assert np.ptp(root[:, :3, :3], axis=0).max() < 1e-6
         assert np.ptp(root[:, :3, 3] - line * (not in_place), axis=0).max() < 1e-4
     extras = Gltf.read(path).json["animations"][-1]["extras"]
+    assert [event["part"] for event in extras.pop("events")] == ["right_foot", "left_foot"]
     assert extras == {"loop": True} | ({"speed": pytest.approx(0.8 * size, rel=1e-3)} if in_place else {})
 
 
@@ -101,12 +99,3 @@ def test_a_picture_of_a_loop_leads_into_the_first_floor_and_all(tmp_path):
     assert (np.abs(np.subtract(once.draw(0), twice.draw(20), dtype=int)) > 12).mean() < 0.003
     with Image.open(export_motion(LOOP, tmp_path / "a.gif", 10)) as gif:
         assert gif.n_frames == 10
-
-
-def test_the_page_gets_a_closing_key_for_the_figure_and_the_camera(tmp_path):
-    page = export_motion(LOOP, tmp_path / "a.html").read_text(encoding="utf-8")
-    data = json.loads(re.search(r'type="application/json">(.*?)</script>', page)[1])
-    assert data["cycle"] == list(LOOP.cycle)
-    for name in "positions", "track":
-        keys = np.frombuffer(base64.b64decode(data[name]), "<f4").reshape(21, -1, 3)
-        assert np.abs(keys[-1] - keys[0] - STRIDE).max() < 1e-4

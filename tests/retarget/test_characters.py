@@ -240,7 +240,7 @@ def test_in_place_keeps_the_sway_and_reports_the_speed_of_the_floor(tmp_path, ro
     assert np.abs(hips[:, 2]).max() < 0.03 < np.ptp(hips[:, 0])
     assert path.speed == pytest.approx(SPEED * 0.6, rel=0.03)
     assert np.median(footing(points(world, BALLS), joints)[0]) * 20 == pytest.approx(path.speed, rel=0.03)
-    assert Gltf.read(path).json["animations"][-1]["extras"] == {"speed": path.speed}
+    assert Gltf.read(path).json["animations"][-1]["extras"]["speed"] == path.speed
 
 
 def test_a_gltf_character_can_be_written_as_bvh(tmp_path, hero):
@@ -281,7 +281,7 @@ def test_the_shortest_motions_export(tmp_path, hero, frames):
 def test_what_cannot_be_done_is_refused_and_writes_nothing(tmp_path, hero):
     bvh, before = export_motion(Motion(WALK), tmp_path / "own.bvh"), {hero, tmp_path / "own.bvh"}
     snake = character(tmp_path / "snake.glb", dict(list(skeleton().items())[:7]))
-    cases = [(f"a{kind}", {"character": hero}, "cannot hold") for kind in (".html", ".mp4", ".gif", ".npy")]
+    cases = [(f"a{kind}", {"character": hero}, "cannot hold") for kind in (".mp4", ".gif", ".npy")]
     cases += [
         ("a.glb", {"character": bvh}, r"Write \.bvh"),
         ("a.glb", {"character": snake}, r"snake\.glb as a character"),
@@ -311,7 +311,7 @@ def test_the_export_command(tmp_path, hero, capsys, monkeypatch):
     main(["export", "walk.npy", "-o", "a.glb", "--character", "hero.glb", "--in-place", "--fps", "30", "--name", "Go"])
     assert capsys.readouterr().err.startswith("Wrote a.glb (clip Go, speed 0.8")
     main(["export", "a.glb", "--clip", "Go", "-o", "back.npy"])
-    assert limb_error(np.load("back.npy")[:, np.ravel([LIMB_ROOTS, LIMB_HINGES, LIMB_ENDS], "F")], WALK) < 5
+    assert limb_error(np.load("back.npy")[:80, np.ravel([LIMB_ROOTS, LIMB_HINGES, LIMB_ENDS], "F")], WALK) < 5
     with pytest.raises(SystemExit, match="would be replaced"):
         main(["export", "walk.npy", "-o", "walk.npy"])
 
