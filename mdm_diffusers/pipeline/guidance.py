@@ -8,7 +8,7 @@ from typing import Literal
 import torch
 from torch import Tensor
 
-from mdm_diffusers.limits import MAX_GUIDANCE
+from mdm_diffusers.limits import MAX_GUIDANCE, MAX_STYLE_GUIDANCE
 from mdm_diffusers.motion.features import FEATURE_PARTS, UPPER_BODY
 from mdm_diffusers.request.values import in_range, listed
 from mdm_diffusers.styles.lora import ActiveStyle
@@ -32,11 +32,11 @@ class Guidance:
     has_started: bool = True
 
     def __post_init__(self) -> None:
-        vars(self)["scale"] = in_range("guidance_scale", self.scale, -MAX_GUIDANCE, MAX_GUIDANCE)
+        vars(self)["scale"] = in_range("guidance_scale", self.scale, 0, MAX_GUIDANCE)
         if not (isinstance(self.style, str) and self.style == "paper"):
             name = 'style_guidance, unless it is "paper" or a pair for the upper body and the rest,'
             scales = listed(self.style) if len(listed(self.style)) == 2 else [self.style] * 2
-            vars(self)["style"] = tuple(in_range(name, each, -MAX_GUIDANCE, MAX_GUIDANCE) for each in scales)
+            vars(self)["style"] = tuple(in_range(name, each, 0, MAX_STYLE_GUIDANCE) for each in scales)
 
     def adds(self, style: ActiveStyle) -> bool:
         """Whether a style is added to the base's prediction, by a pass of its own. Others are on in every pass."""

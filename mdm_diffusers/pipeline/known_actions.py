@@ -42,7 +42,7 @@ def natural_seconds(asked: Sequence[Asked], repertoire: Repertoire | None, reade
                 f"{prompt[:80]!r} is far from what this model knows, so the motion may be something else. The nearest "
                 f"known actions are {nearest}; `mdm actions` lists all.",
                 UnfamiliarPromptWarning,
-                stacklevel=5,
+                stacklevel=6,
             )
         known = action or (match and match.action)
         seconds[prompt, styles] = known.seconds if known else DEFAULT_SECONDS

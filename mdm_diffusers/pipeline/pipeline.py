@@ -274,10 +274,16 @@ class StylizedMotionPipeline(StoredPipeline):
         noise = sampler.noise_like(noise) if latents is None else latents.to(noise)
         sample, snrs = noise * sampler.init_noise_sigma, sampler.snrs(model.config.signal_scale)
         plans.start(partial(denoiser, noise, sampler.timesteps[0], guidances[0]))
-        self._interrupt = False
+        if (anchors := plans.anchors(device)) is not None:
+            unstyled = Denoiser(model, reader, [plan.plain() for plan in plans], device, config.bfloat16, sees_padding)
+        self._interrupt, change = False, torch.zeros_like(sample)
         for index, t in enumerate(self.progress_bar(sampler.timesteps)):
-            prediction = denoiser(sampler.model_input(sample, t), t, guidances[index], plans.given(device))
+            noisy, conditions = sampler.model_input(sample, t), (t, guidances[index], plans.given(device))
+            prediction = denoiser(noisy, *conditions)
+            if anchors is not None:  # the plain model sees the anchor under the same noise
+                prediction += (anchors - unstyled(noisy - sampler.signal(t) * change, *conditions)).nan_to_num()
             prediction, is_last = plans.apply(prediction, snrs[index]), index == len(snrs) - 1
+            change = change if anchors is None else (prediction - anchors).nan_to_num()
             sample = prediction if is_last else sampler.step(prediction, t, sample, plans.noiseless(device))
             if callback_on_step_end:
                 sample = (callback_on_step_end(self, index, t, {"latents": sample}) or {}).get("latents", sample)

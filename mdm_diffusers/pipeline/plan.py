@@ -1,5 +1,6 @@
 """`Plan`: a request with its styles, lengths and tempo settled, from the first denoising step to its `Motion`."""
 
+import copy
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -87,6 +88,13 @@ class Plan:
         generated = [max(2, round(n * tempo)) if n > 1 else 1 for n, tempo in zip(lengths, tempos, strict=True)]
         return Timing(generated, lengths, self.loop)
 
+    def plain(self) -> "Plan":
+        """The plan without its styles; or if it has none, without its prompts."""
+        plain, is_styled = copy.copy(self), any(style.strength for styles in self.styles for style in styles)
+        plain.prompts = [keep_tokens(prompt, ()) if is_styled else _ANY_MOTION for prompt in self.prompts]
+        plain.styles = [()] * len(self.styles)
+        return plain
+
     @property
     def given(self) -> Tensor:
         """What the model is told, (frames, 263), with NaN where it is free. The earlier of two steerings wins."""
@@ -151,6 +159,14 @@ class Plans(list[Plan]):
             return None
         padded = pad_sequence([plan.given for plan in self], batch_first=True, padding_value=torch.nan)
         return self[0].model.normalize(padded.to(device))
+
+    def anchors(self, device: torch.device) -> Tensor | None:
+        """The steerings' anchors, (batch, frames, features), with NaN for the motions that have none."""
+        found = [next((each.anchor for each in plan.steerings if each.anchor is not None), None) for plan in self]
+        if all(each is None for each in found):
+            return None
+        rows = [plan.given * torch.nan if each is None else each for plan, each in zip(self, found, strict=True)]
+        return self[0].model.normalize(pad_sequence(rows, batch_first=True, padding_value=torch.nan).to(device))
 
     def apply(self, prediction: Tensor, snr: float) -> Tensor:
         if not any(plan.steerings for plan in self):

@@ -11,6 +11,9 @@ from diffusers.utils.torch_utils import randn_tensor
 from torch import Tensor
 
 Generators = torch.Generator | list[torch.Generator] | None
+_SCHEDULERS: tuple[str, ...]
+_SCHEDULERS = ("DDPM", "DDPMParallel", "DDIM", "DDIMParallel", "EulerDiscrete", "LMSDiscrete", "LCM", "TCD", "SASolver")
+_SCHEDULERS += ("DEISMultistep", "DPMSolverMultistep", "DPMSolverSinglestep", "UniPCMultistep")
 
 
 def cosine_scheduler(num_train_timesteps: int) -> DDPMScheduler:
@@ -35,14 +38,14 @@ def training_scheduler(template: SchedulerMixin, steps: int | None) -> DDPMSched
 def start_schedule(template: SchedulerMixin, steps: int | None, device: torch.device) -> tuple[SchedulerMixin, Tensor]:
     """A copy of a scheduler that is set for one run of `steps` steps, by default all of them, and its timesteps."""
     config = template.config
+    if not {kind.__name__.removesuffix("Scheduler") for kind in type(template).__mro__} & {*_SCHEDULERS}:
+        raise ValueError(
+            f"{type(template).__name__} does not suit this model, which needs steps of one clean prediction each, "
+            f"along its own betas. Use one of {', '.join(_SCHEDULERS)}."
+        )
     if config.get("prediction_type") != "sample" or config.get("clip_sample") or config.get("thresholding"):
         raise ValueError(
             "The scheduler must predict the sample, unclipped. Make it with from_config(pipe.scheduler.config)."
-        )
-    if template.order > 1 or not hasattr(template, "alphas_cumprod"):
-        raise ValueError(
-            f"{type(template).__name__} does not suit this model: the scheduler must follow its betas, and call it "
-            "once in a step. Use DDPM, DDIM, Euler, DPMSolverMultistep or UniPC."
         )
     steps = config.num_train_timesteps if steps is None else steps
     if not isinstance(steps, int) or not 1 <= steps <= config.num_train_timesteps:
@@ -103,6 +106,10 @@ class Sampler:
         now, then = (scheduler.alphas_cumprod[int(each)].item() for each in (t, scheduler.previous_timestep(t)))
         mean = (then**0.5 * (1 - now / then) * clean + (now / then) ** 0.5 * (1 - then) * sample) / (1 - now)
         return mean.where(noiseless, result)
+
+    def signal(self, t: Tensor) -> float:
+        """What the clean motion is multiplied by in the model's input."""
+        return self._scheduler.alphas_cumprod[int(t)].sqrt().item()
 
     def snrs(self, signal_scale: float) -> list[float]:
         """The signal-to-noise ratio, in amplitude, after each step."""

@@ -57,6 +57,10 @@ class Edit(Constraint):
         if self.keyframes is not None:
             object.__setattr__(self, "keyframes", tuple(listed(self.keyframes)))
 
+    @property
+    def keeps_nothing(self) -> bool:
+        return self.keep is None and self.keyframes is None
+
 
 def constraints_of(
     path: Waypoints | None = None,

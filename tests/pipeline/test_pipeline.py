@@ -1,4 +1,5 @@
 import shutil
+from dataclasses import replace
 
 import diffusers
 import numpy as np
@@ -9,9 +10,10 @@ from peft import LoraConfig
 from tiny import TEXT_DIM, random_adapter, sample
 from transformers import BertConfig, BertModel
 
-from mdm_diffusers import Motion, StylizedMotionPipeline
+from mdm_diffusers import Motion, Request, Segment, StylizedMotionPipeline
 from mdm_diffusers.motion.features import FEATURE_PARTS, UPPER_BODY
 from mdm_diffusers.pipeline.schedule import cosine_scheduler, start_schedule
+from mdm_diffusers.request import FollowPath, KeepPace
 
 
 def test_a_batch_of_mixed_lengths_gives_cleaned_motions_in_order(pipe):
@@ -30,7 +32,65 @@ def test_a_motion_with_its_own_generator_does_not_depend_on_its_batch(pipe):
     generators = [torch.Generator().manual_seed(seed) for seed in (5, 0)]
     both = pipe(["someone jumps very high", "a person walks"], [6, 10], generator=generators, output_type="pt").motions
     torch.testing.assert_close(both[1:], sample(pipe), atol=1e-4, rtol=0)
+    torch.testing.assert_close(both[:1, :6], sample(pipe, "someone jumps very high", 6, seed=5), atol=1e-4, rtol=0)
     assert not both[0, 6:].any()
+
+
+def test_a_requests_seed_and_constraints_hold_in_any_batch(pipe):
+    requests = [
+        Request([Segment("a person walks", 9)], seed=1),
+        Request([Segment("someone runs", 24)], [KeepPace(2)], loop=True, seed=2),
+        Request([Segment("walks", 20), Segment("sits", 21)], [FollowPath([(0, 1)])], seed=3, negative_prompt="runs"),
+    ]
+    for request, motion in zip(requests, pipe.generate(requests).motions, strict=True):
+        torch.testing.assert_close(motion.joints, pipe.generate(request).motions[0].joints, atol=1e-3, rtol=0)
+
+
+def test_embeddings_stand_for_prompts(pipe):
+    pipe.load_lora_weights(replace(random_adapter(pipe.transformer, "odd"), sampling="paper"))
+    prompts, away = ["a person walks", "someone"], "a person runs"
+    embeds = {"prompt_embeds": pipe.encode_prompt(prompts), "negative_prompt_embeds": pipe.encode_prompt(away)[0][None]}
+    torch.testing.assert_close(sample(pipe, None, **embeds), sample(pipe, prompts, negative_prompt=away))
+
+
+def test_guidance_steers_away_from_the_negative_prompt(pipe):
+    walks, runs = (sample(pipe, each, num_inference_steps=1, guidance_scale=1) for each in ("walks", "runs"))
+    guided = sample(pipe, "walks", num_inference_steps=1, guidance_scale=3, negative_prompt="runs")
+    torch.testing.assert_close(guided, runs + 3 * (walks - runs))
+
+
+def test_features_may_be_an_array(pipe):
+    features = pipe("a person walks", 10, generator=torch.Generator().manual_seed(0), output_type="np").motions
+    assert isinstance(features, np.ndarray) and np.array_equal(features, sample(pipe))
+
+
+def test_a_callback_can_interrupt_one_run(pipe):
+    whole, steps = sample(pipe), []
+
+    def stop(pipe, step, *_):
+        steps.append(step)
+        pipe._interrupt = True
+
+    assert torch.equal(sample(pipe, callback_on_step_end=stop), sample(pipe, num_inference_steps=1)) and steps == [0]
+    assert torch.equal(sample(pipe), whole)
+
+
+@pytest.mark.parametrize("options", [{}, {"loop": True, "speed": 1}, {"path": [(0, 1)]}, {"tempo": 0.5}])
+def test_autocast_gives_float32_motions(pipe, options):
+    pipe.load_lora_weights(random_adapter(pipe.transformer, "odd"))
+    exact = sample(pipe, num_frames=20, **options)
+    with torch.autocast("cpu", torch.bfloat16):
+        rounded, motion = sample(pipe, num_frames=20, **options), pipe("walks", 20, **options).motions[0]
+        restyled = pipe(source=motion).motions[0]
+    assert 0 < (rounded - exact).norm() < 0.1 * exact.norm()
+    assert motion.joints.dtype == torch.float32 and max(length_error(each.joints) for each in (motion, restyled)) < 1e-4
+
+
+@pytest.mark.parametrize("name", ["HeunDiscrete", "EDMEuler", "EulerAncestralDiscrete", "DDIMInverse"])
+def test_a_scheduler_that_cannot_work_is_refused(pipe, name):
+    pipe.scheduler = getattr(diffusers, f"{name}Scheduler").from_config(pipe.scheduler.config)
+    with pytest.raises(ValueError, match=f"{name}Scheduler does not suit.*DDIM"):
+        sample(pipe)
 
 
 def test_style_guidance_adds_the_styles_difference_to_the_base(pipe):
@@ -79,6 +139,14 @@ def test_a_callback_can_change_the_sample(pipe):
         ({"num_inference_steps": 0}, "from 1 to 100"),
         ({"guidance_scale": float("nan")}, "guidance_scale"),
         ({"style_guidance": "strong"}, "style_guidance"),
+        ({"style_guidance": 50}, "from 0 to 5"),
+        ({"guidance_scale": 100}, "from 0 to 20"),
+        ({"tempo": 0}, "tempo must be from 0.25"),
+        ({"prompt": "跳舞"}, "cannot read '跳舞'"),
+        ({"prompt": "a person เดิน"}, "cannot read"),
+        ({"negative_prompt": "ходьба"}, "cannot read"),
+        ({"prompt_embeds": torch.zeros(1, 3, TEXT_DIM)}, "not both"),
+        ({"prompt": None, "prompt_embeds": torch.zeros(1, 3, 5)}, "tokens, 16"),
         ({"num_motions_per_prompt": 0}, "at least 1"),
         ({"output_type": "video"}, "output_type"),
     ],

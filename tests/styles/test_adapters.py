@@ -208,7 +208,15 @@ def test_weights_can_be_dicts_or_be_set_on_the_transformer(pipe, old, drunk, alo
 
 @pytest.mark.parametrize(
     ("names", "weights"),
-    [("young", 1), ("old", [1, 2]), (["old", "old"], [1]), ("old", torch.nan), ("old", {"unet": 1}), ("old", "x")],
+    [
+        ("young", 1),
+        ("old", [1, 2]),
+        (["old", "old"], [1]),
+        ("old", torch.nan),
+        ("old", {"unet": 1}),
+        ("old", "x"),
+        ("old", 50),
+    ],
 )
 def test_bad_names_and_weights_change_nothing(pipe, old, names, weights):
     pipe.load_lora_weights(old)
@@ -217,6 +225,38 @@ def test_bad_names_and_weights_change_nothing(pipe, old, names, weights):
     with pytest.raises(ValueError, match=r"adapter|strength"):
         pipe.set_adapters(names, weights)
     assert torch.equal(sample(pipe), styled)
+
+
+def test_weights_that_are_trained_further_are_the_ones_saved_and_fused(pipe, old, alone, tmp_path):
+    pipe.load_lora_weights(old)
+    for name, weight in pipe.transformer.named_parameters():
+        if "lora_B" in name:
+            weight.data *= -1
+    trained = sample(pipe)
+    assert_differs(trained, alone(old))
+    pipe.save_lora_weights(tmp_path)
+    assert_same(alone(tmp_path), trained)
+    pipe.fuse_lora()
+    assert_same(sample(pipe), trained)
+
+
+@pytest.mark.parametrize("make", [StylizedMotionPipeline.from_pipe, lambda pipe: type(pipe)(**pipe.components)])
+def test_a_pipeline_of_the_same_components_has_the_same_styles_and_settings(pipe, old, drunk, make):
+    pipe.load_lora_weights(old)
+    pipe.fuse_lora()
+    pipe.unload_lora_weights()
+    pipe.register_to_config(style_start=0.5)
+    twin = make(pipe)
+    assert twin.parameters == pipe.parameters and torch.equal(sample(twin), sample(pipe))
+    twin.load_lora_weights(drunk)
+    assert pipe.get_active_adapters() == ["drunk"] and torch.equal(sample(twin), sample(pipe))
+
+
+def test_an_adapter_that_is_deleted_on_the_transformer_is_gone(pipe, old):
+    plain = sample(pipe)
+    pipe.load_lora_weights(old)
+    pipe.transformer.delete_adapters("old")
+    assert not pipe.get_list_adapters() and torch.equal(sample(pipe), plain)
 
 
 def test_a_deep_copy_is_independent(pipe, old, alone):

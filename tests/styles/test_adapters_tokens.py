@@ -54,6 +54,11 @@ def test_a_token_that_no_active_adapter_has_is_an_error(pipe):
         sample(pipe, "a person walks in <old> style")
 
 
+def test_the_name_of_a_style_with_no_token_may_be_written_as_one(pipe):
+    pipe.load_lora_weights(replace(random_adapter(pipe.transformer), name="old", sampling="paper"))
+    assert torch.equal(sample(pipe, "a person walks in <old> style."), sample(pipe))
+
+
 def test_an_adapter_of_several_styles_needs_a_token(pipe):
     pipe.load_lora_weights(random_adapter(pipe.transformer, "old", "drunk"))
     with pytest.raises(ValueError, match=r"several styles.*<old>, <drunk>"):

@@ -3,14 +3,15 @@
 from collections.abc import Callable
 from typing import Any
 
-from mdm_diffusers.pipeline.constraints.edit import edit_steering
+from mdm_diffusers.pipeline.constraints.edit import EditSteering
 from mdm_diffusers.pipeline.constraints.pace import PaceSteering
 from mdm_diffusers.pipeline.constraints.path import PathSteering
+from mdm_diffusers.pipeline.constraints.restyle import RestyleSteering
 from mdm_diffusers.pipeline.constraints.steering import Steering
 from mdm_diffusers.request import Constraint, Edit, FollowPath, KeepPace
 
 STEERINGS: dict[type[Constraint], Callable[[Any, Any], Steering]] = {
-    Edit: edit_steering,
+    Edit: lambda edit, plan: (RestyleSteering if edit.keeps_nothing else EditSteering)(edit, plan),
     FollowPath: PathSteering,
     KeepPace: PaceSteering,
 }

@@ -1,4 +1,4 @@
-"""Keeping parts of a source clip, or only its path and timing."""
+"""Keeping parts of a source clip."""
 
 import math
 from collections.abc import Sequence
@@ -11,6 +11,7 @@ from torch import Tensor
 
 from mdm_diffusers.motion import features as ft
 from mdm_diffusers.motion import skeleton as sk
+from mdm_diffusers.motion.cycles import as_loop, drifting, treadmill_velocity
 from mdm_diffusers.motion.motion import FPS, Motion
 from mdm_diffusers.motion.signals import blur, envelope, fit_tracks, peak
 from mdm_diffusers.motion.splicing import with_kept_rotations
@@ -28,10 +29,6 @@ _PARTS = {
     "trajectory": ft.FEATURE_PARTS == ft.TRAJECTORY,
 }
 _JOIN_FRAMES = 5  # over twice this many, a gap to a kept frame fades
-
-
-def edit_steering(edit: Edit, plan: "Plan") -> "EditSteering":
-    return (RestyleSteering if edit.keep is None and edit.keyframes is None else EditSteering)(edit, plan)
 
 
 def keep_mask(keep: Any, keyframes: Sequence[int] | None, frames: int) -> Tensor:
@@ -59,7 +56,10 @@ def keep_mask(keep: Any, keyframes: Sequence[int] | None, frames: int) -> Tensor
 
 
 class EditSteering(Steering[Edit]):
-    """Keeps the masked features. Frames whose trajectory is kept also stay where they are in the world."""
+    """Keeps the masked features. Frames whose trajectory is kept also stay where they are in the world.
+
+    A loop stays a loop, and a gait on the spot stays on the spot.
+    """
 
     keeps_timing = True
 
@@ -74,13 +74,21 @@ class EditSteering(Steering[Edit]):
                 raise ValueError("source must be a Motion, as from load_motion, or finite features (frames, 263).")
             self._source = features
             return
-        self._clip = clip = clip.resampled(FPS)
-        joints = clip.joints.detach().cpu().double()
+        clip, loop = clip.resampled(FPS), as_loop(clip).resampled(FPS)
+        # A clip that ends on a copy of its first pose is a frame shorter as a loop, unless frames are counted.
+        counts_frames = constraint.keyframes is not None or not isinstance(constraint.keep, str | None)
+        asked = plan.request.segments[0].num_frames or (len(clip.joints) if counts_frames else None)
+        self.is_loop = loop.cycle is not None and asked in (None, len(loop.joints))
+        self._clip = clip = loop if self.is_loop else clip
+        self._treadmill = treadmill_velocity(clip)  # the model knows gaits only as they travel
+        clip = drifting(clip, self._treadmill)
+        whole, own = clip.unrolled(FPS)
+        joints = whole.joints.detach().cpu().double()
         if abs(sk.joints_to_bones(joints).norm(dim=-1).mean() / sk.BONE_LENGTHS.mean() - 1) > 0.05:
             joints = ft.to_canonical_skeleton(joints)  # which scales the travel too
-        self._source = plan.model.representation.encode(replace(clip, joints=joints))
+        self._source = plan.model.representation.encode(replace(whole, joints=joints))[own]
         first = ft.local_joints(self._source[0]).double()
-        ours, theirs = (torch.complex(p[:, 2], p[:, 0]) for p in (first, joints[0]))
+        ours, theirs = (torch.complex(p[:, 2], p[:, 0]) for p in (first, joints[own.start]))
         self._origin = complex(theirs[0]), float(((theirs - theirs[0]) * ours.conj()).sum().angle())
 
     def natural_frames(self, tempo: float) -> int:
@@ -92,7 +100,7 @@ class EditSteering(Steering[Edit]):
         self._source, self._mask = self._source[:frames], self._kept(frames)
         self.given = self._source.where(self._mask, math.nan)
         self._on_track = self._mask[:, ft.TRACK].all(dim=1)
-        self._has_gaps = bool(self._on_track.any() and not self._on_track.all())
+        self._has_gaps = bool((self._on_track.any() or self.is_loop) and not self._on_track.all())
         positions = self._mask[:, ft.POSITIONS].unflatten(1, (sk.NUM_JOINTS - 1, 3)).all(dim=-1)
         self.held = envelope(torch.cat([self._mask[:, ft.HEIGHT], positions], dim=1).float(), 3)
 
@@ -105,7 +113,7 @@ class EditSteering(Steering[Edit]):
             prediction[:, partly] = _joined(prediction[:, partly], source[:, partly], mask[:, partly])
         prediction[mask] = source[mask]
         if self._has_gaps:
-            pins, free = np.flatnonzero(self._on_track), (~self._on_track).float()
+            pins, free = np.flatnonzero(np.r_[self._on_track, self.is_loop]), (~self._on_track).float()
             give = (free * (0.01 + blur(-peak(-free, 2), 4))).numpy()
             steps = Track.of(prediction).through(pins, Track.of(source)[pins], give).steps()
             prediction[:, ft.TRACK] = steps.where(~mask[:, ft.TRACK], source[:, ft.TRACK])
@@ -120,7 +128,11 @@ class EditSteering(Steering[Edit]):
     def finish(self, motion: Motion) -> Motion:
         if self._clip is None or self.held is None:
             return motion
-        return with_kept_rotations(motion, self._clip.cropped(0, self.plan.frames), self.held)
+        motion = drifting(motion, -self._treadmill)
+        if self.is_loop and self._clip.cycle == (0, 0):
+            motion = replace(motion, cycle=(0, 0))
+        tail = self._clip.tail if self.plan.frames == len(self._clip.joints) else 1
+        return with_kept_rotations(replace(motion, tail=tail), self._clip.cropped(0, self.plan.frames), self.held)
 
 
 def _joined(generated: Tensor, source: Tensor, kept: Tensor) -> Tensor:
@@ -128,15 +140,3 @@ def _joined(generated: Tensor, source: Tensor, kept: Tensor) -> Tensor:
     generated = torch.lerp(generated, blur(generated, 2), envelope(kept.float(), 2))
     misses = fit_tracks(((source - generated) * kept)[..., None], 1e-6 + 1e4 * kept)[..., 0]
     return generated + misses * envelope(kept.float(), _JOIN_FRAMES)
-
-
-class RestyleSteering(EditSteering):
-    """Keeps the path and the footfalls. Until the timing is settled, the motion is the source itself."""
-
-    def _kept(self, frames: int) -> Tensor:
-        return (_PARTS["trajectory"] | (ft.CONTACTS.start <= _FEATURES)).expand(frames, -1)
-
-    def apply(self, prediction: Tensor, snr: float) -> None:
-        if snr < SETTLED:
-            prediction.copy_(self._source)
-        super().apply(prediction, snr)

@@ -29,12 +29,14 @@ class Steering(Generic[Kind]):
     Attributes:
         given: What the model is told: features, with NaN where they are free. It is read at every step.
         held: (frames, 22) from 0 to 1: how far clean-up leaves each joint alone.
+        anchor: Features to which only the difference between the styled and the plain prediction is added.
         keeps_timing: Whether the styles' tempos are left out.
         is_loop: Whether it makes the motion a cycle.
     """
 
     given: Tensor | None = None
     held: Tensor | None = None
+    anchor: Tensor | None = None
     keeps_timing = False
     is_loop = False
 
