@@ -7,36 +7,33 @@ import tyro
 from mdm_diffusers import StyleTrainingConfig, train_style
 from mdm_diffusers.bundled import DEFAULT_MODEL
 from mdm_diffusers.cli.main import plain_errors
-
-CMU = {
-    "license": "other",
-    "credit": "Learned from takes of subjects 137 and 142 of the CMU Graphics Lab Motion Capture Database "
-    "(mocap.cs.cmu.edu, created with funding from NSF EIA-0196217), in Bruce Hahne's BVH conversion. CMU allows "
-    "any use, also in products, but not resale of the data itself. The captions are model-labelled.",
-}
-HUNDRED_STYLE = {
-    "license": "cc-by-4.0",
-    "credit": "Learned from takes of 100STYLE, by Ian Mason, Sebastian Starke and Taku Komura (2022, "
-    "doi:10.5281/zenodo.8127870), under CC BY 4.0, retargeted to our skeleton. Credit them when you use this style.",
-}
+from mdm_diffusers.training.bundled_styles import BUNDLED_STYLES, read_style_takes
 
 
-def main(data: Path, output: Path = Path("adapters"), model: str = DEFAULT_MODEL, overwrite: bool = False) -> None:
+def main(
+    data: Path,
+    output: Path = Path("adapters"),
+    model: str = DEFAULT_MODEL,
+    names: tuple[str, ...] = (),
+    overwrite: bool = False,
+) -> None:
     """Train the styles that are not yet in the output folder, or with --overwrite all of them.
 
     Args:
-        data: The folder with styles and 100STYLE in it; see docs/data.md.
+        data: The folder with cmu, mocap, styles and 100STYLE in it; see docs/data.md.
         output: Gets a folder for each style.
         model: The base model.
+        names: Only these styles.
         overwrite: Replace the styles that exist.
     """
-    folders = [path for path in sorted((data / "styles").glob("*/")) if path.name != "neutral"]
-    styles = {folder.name: (folder, CMU) for folder in folders}
-    styles |= dict.fromkeys(("aeroplane", "angry", "in_the_dark", "karate_chop"), (data / "100STYLE", HUNDRED_STYLE))
-    for name, (clips, terms) in styles.items():
+    if unknown := set(names) - set(BUNDLED_STYLES):
+        raise ValueError(f"{min(unknown)} is none of the bundled styles: {', '.join(sorted(BUNDLED_STYLES))}.")
+    for name in names or BUNDLED_STYLES:
         if overwrite or not (output / name / StyleTrainingConfig.RESULTS[0]).exists():
-            options = {"data": clips, "name": name, "output": output / name, "model": model, "overwrite": overwrite}
-            train_style(StyleTrainingConfig(**options, **terms))
+            source = BUNDLED_STYLES[name]
+            options = {"data": data, "name": name, "output": output / name, "model": model, "overwrite": overwrite}
+            config = StyleTrainingConfig(**options, license=source.license, credit=source.credit)
+            train_style(config, {name: read_style_takes(data, name)})
 
 
 if __name__ == "__main__":

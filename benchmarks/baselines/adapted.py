@@ -15,7 +15,6 @@ from mdm_diffusers.evaluation.assets import digest
 from mdm_diffusers.styles.adapter_file import WEIGHT_NAME
 from mdm_diffusers.training.loop import training_run
 from mdm_diffusers.training.style import train_adapter
-from mdm_diffusers.training.style_data import clip_examples
 
 
 @dataclass(frozen=True)
@@ -110,7 +109,7 @@ class LoraMdm(Adapted):
     def _train(self, bench: Bench, style: str) -> None:
         path = self.file(bench, style)
         config = self.training.config(bench, style, path.parent)
-        clips = {style: clip_examples(bench.takes(style), CROP_FRAMES)}
+        clips = {style: bench.takes(style)}
         prior = bench.prior if config.prior and config.prior_weight else []
         with training_run(config) as accelerator:
             train_adapter(config, bench.pipe, clips, prior, accelerator).save(path)

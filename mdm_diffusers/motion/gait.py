@@ -28,9 +28,9 @@ class Gait:
     Attributes:
         speed: The pelvis's mean speed over the floor.
         cadence: Steps a second.
-        arm_swing: The standard deviation of a wrist's place relative to the pelvis, within one walk.
+        arm_swing: The standard deviation of a wrist's place relative to the pelvis.
         foot_lift: The 95th percentile of the ankles' height.
-        bounce: The standard deviation of the pelvis's height, within one walk.
+        bounce: The standard deviation of the pelvis's height.
         head_height: The head's mean height.
         posture: (13, 3) the upper body's mean joint positions, relative to the pelvis and facing +Z.
         vigour: As the function `vigour` gives it. It is no part of `distance`.
@@ -60,24 +60,23 @@ class Gait:
 def measure_gait(motions: Sequence[Motion]) -> Gait:
     """The gait of `motions` together, on the frames in which the pelvis has over 0.6 of its 80th-percentile speed."""
     clips = [motion.resampled(FPS).joints.float().cpu() for motion in motions]
-    speeds = [blur(_velocities(joints[:, sk.PELVIS, ::2]), 2).norm(dim=-1) for joints in clips]
+    speeds = [blur(_velocities(joints[:, sk.PELVIS, ::2]), 5).norm(dim=-1) for joints in clips]
     threshold = 0.6 * torch.cat(speeds).quantile(0.8)
     masks = [speed >= threshold for speed in speeds]
 
-    def pooled(values: Sequence[Tensor], centred: bool = False) -> Tensor:
-        kept = [each[mask] for each, mask in zip(values, masks, strict=True)]
-        return torch.cat([each - each.mean(dim=0) if centred else each for each in kept])
+    def pooled(values: Sequence[Tensor]) -> Tensor:
+        return torch.cat([each[mask] for each, mask in zip(values, masks, strict=True)])
 
-    poses = [_without_heading(joints) for joints in clips]
+    poses = pooled([_without_heading(joints) for joints in clips])
     heights = pooled([joints[..., 1] for joints in clips])
     return Gait(
         speed=pooled(speeds).mean().item(),
         cadence=FPS * pooled([_step_starts(joints) for joints in clips]).mean().item(),
-        arm_swing=pooled([pose[:, WRISTS] for pose in poses], True).square().sum(-1).mean(0).sqrt().mean().item(),
+        arm_swing=poses[:, WRISTS].std(dim=0, correction=0).norm(dim=-1).mean().item(),
         foot_lift=heights[:, ANKLES].quantile(0.95).item(),
-        bounce=pooled([joints[:, sk.PELVIS, 1] for joints in clips], True).square().mean().sqrt().item(),
+        bounce=heights[:, sk.PELVIS].std(correction=0).item(),
         head_height=heights[:, sk.HEAD].mean().item(),
-        posture=pooled(poses)[:, _UPPER_BODY].mean(dim=0),
+        posture=poses[:, _UPPER_BODY].mean(dim=0),
         vigour=pooled([_limb_speeds(joints) for joints in clips]).mean().item(),
     )
 

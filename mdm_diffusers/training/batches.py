@@ -5,7 +5,7 @@ A batch depends only on the seed and the step, so a resumed run, or one on sever
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields, replace
-from typing import Protocol
+from typing import Protocol, TypeVar
 
 import numpy as np
 import torch
@@ -69,7 +69,10 @@ class Batch:
         return Batch(**{name: value[items].to(device) for name, value in values.items() if value is not None})
 
 
-def with_total_frequency(examples: Sequence[Example], total: float) -> list[Example]:
+AnyExample = TypeVar("AnyExample", bound=Example)
+
+
+def with_total_frequency(examples: Sequence[AnyExample], total: float) -> list[AnyExample]:
     """The examples with their frequencies scaled to add up to `total`."""
     before = sum(example.frequency for example in examples)
     return [replace(example, frequency=example.frequency * total / before) for example in examples]
@@ -80,7 +83,7 @@ def paper_length(example: Example, rng: np.random.Generator) -> int:
     return 4 * (len(example.features) // 4 - (rng.random() < 1 / 3))
 
 
-def choose(examples: Sequence[Example], count: int, rng: np.random.Generator) -> list[Example]:
+def choose(examples: Sequence[AnyExample], count: int, rng: np.random.Generator) -> list[AnyExample]:
     """Draw `count` examples by their frequencies."""
     frequencies = np.array([example.frequency for example in examples])
     return [examples[index] for index in rng.choice(len(examples), count, p=frequencies / frequencies.sum())]

@@ -3,7 +3,7 @@
 import hashlib
 import warnings
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -18,6 +18,7 @@ from mdm_diffusers.motion.kinematics import bone_directions, posed
 from mdm_diffusers.motion.motion import FPS, Motion
 from mdm_diffusers.motion.skeleton import PELVIS
 from mdm_diffusers.training.layouts import Entry, list_entries
+from mdm_diffusers.training.wording import mirror_caption
 
 MIN_FRAMES = 12
 
@@ -45,6 +46,12 @@ class Take:
         """The take with its features in another representation than HumanML3D's."""
         return replace(self, features=encode(self.motion))
 
+    def mirrored(self) -> "Take":
+        """The take's mirror image, with left and right swapped in its captions."""
+        motion = _mirrored(self.motion)
+        spans = tuple(replace(span, captions=tuple(map(mirror_caption, span.captions))) for span in self.spans)
+        return Take(self.path, take_features(motion), spans, motion)
+
 
 def is_validation(take: Take) -> bool:
     """Whether a take is in the twentieth of `train` that base models and judges leave out, for tuning."""
@@ -59,18 +66,25 @@ def take_features(motion: Motion) -> Tensor:
 
 
 def mirror_features(features: Tensor) -> Tensor:
-    joints = Motion(features_to_joints(features)).mirrored().joints
-    # The skeleton's legs differ in length. Left to the features, the swap would pass for a taller person's.
-    return take_features(Motion(posed(joints[:, PELVIS], bone_directions(joints))))
+    return take_features(_mirrored(Motion(features_to_joints(features))))
 
 
-def read_takes(folder: Path, split: str = "train", style: str | None = None, lenient: bool = False) -> list[Take]:
+def _mirrored(motion: Motion) -> Motion:
+    """The skeleton's legs differ in length. Left to the features, swapping them would pass for a taller person's."""
+    motion = motion.mirrored()
+    return replace(motion, joints=posed(motion.joints[:, PELVIS], bone_directions(motion.joints)))
+
+
+def read_takes(
+    folder: Path, split: str = "train", style: str | None = None, lenient: bool = False, clips: Sequence[str] = ()
+) -> list[Take]:
     """Every take of a folder, in any layout of `layouts`. One `ValueError` lists all that is wrong with them.
 
     Args:
         style: Which one to read from a data set of many.
         lenient: Leave out stretches that are too short, and up to one bad file in a hundred, instead of refusing them;
             large data sets have a few.
+        clips: The names of the clips to read from each glTF or FBX file.
     """
     problems: list[str] = []
     by_file = defaultdict(list)
@@ -79,7 +93,10 @@ def read_takes(folder: Path, split: str = "train", style: str | None = None, len
     takes = []
     for path, entries in tqdm(by_file.items(), "Reading clips", disable=None, delay=1):
         try:
-            takes += _read_file(path, entries, lenient)
+            if clips:
+                takes += [_as_take(load_motion(path, clip=name), path, entries, lenient) for name in clips]
+            else:
+                takes += _read_file(path, entries, lenient)
         except (ValueError, FileNotFoundError) as error:
             problems.append(str(error))
     if problems and lenient and len(problems) <= len(by_file) / 100:
@@ -104,7 +121,9 @@ def _read_file(path: Path, entries: list[Entry], lenient: bool) -> list[Take]:
             raise
     takes = [_as_take(load_motion(path, clip=name), path, entries, lenient=True) for name in names]
     if count := sum(bool(take.spans) for take in takes):
-        warnings.warn(f"Learning from {count} clip(s) in {path}. Move it away if they are not wanted.", stacklevel=2)
+        warnings.warn(
+            f"Learning from {count} clip(s) in {path}. Choose with --clip, or move it.", stacklevel=2
+        )
     else:
         warnings.warn(f"Left out {path}, which has no clip of {MIN_FRAMES / FPS} s or more.", stacklevel=2)
     return takes

@@ -13,32 +13,59 @@ from torch.nn.functional import normalize
 
 from mdm_diffusers.motion import features as ft
 from mdm_diffusers.motion import skeleton as sk
-from mdm_diffusers.motion.kinematics import ANKLES, LIMB_HINGES, LIMB_ROOTS, LIMBS, TOES, WRISTS, bent
-from mdm_diffusers.motion.motion import Motion
-from mdm_diffusers.motion.rotations import arc, basis, rotate
+from mdm_diffusers.motion.kinematics import (
+    ANKLES,
+    LIMB_HINGES,
+    LIMB_ROOTS,
+    LIMBS,
+    TOES,
+    WRISTS,
+    aligned_rotations,
+    bent,
+)
+from mdm_diffusers.motion.motion import FPS, Motion
+from mdm_diffusers.motion.representations import Representation
+from mdm_diffusers.motion.rotations import arc, basis, rotate, yaw
 from mdm_diffusers.motion.signals import blur, peak, ramp
-from mdm_diffusers.training.clips import take_features
 
 _ARM_BONES = [*LIMB_HINGES[2:], *WRISTS]
 _MAX_POSES, _NEIGHBOURS = 3000, 6
 
 
-def in_style_of(style: Sequence[Tensor], motions: Sequence[Tensor], arms_free: Sequence[bool]) -> list[Tensor]:
-    """Features (frames, 263) of `motions`, performed in the manner of the `style`'s features.
+class Composer:
+    """Performs any motion in the manner of a style. All features are (frames, 263) in the given `representation`.
 
-    Unless a motion has its `arms_free`, only an arm that hangs is given to the style.
+    Args:
+        style: The features of the style's clips.
+        plain: Those of some unstyled motions, which show how a person stands in no style.
     """
-    everything = ft.local_joints(torch.cat([features[::4] for features in motions]))
-    neutral = _usual_pose(everything, everything.mean(dim=0))
-    frames = _typical_frames(torch.cat(list(style)), neutral)
-    poses, phases, results = ft.local_joints(frames), _phase(frames), []
-    for features, is_free in zip(motions, arms_free, strict=True):
-        nearest = torch.cdist(_phase(features), phases).topk(min(_NEIGHBOURS, len(poses)), largest=False).indices
+
+    def __init__(self, style: Sequence[Tensor], plain: Sequence[Tensor], representation: Representation) -> None:
+        everything = ft.local_joints(torch.cat([features[::4] for features in plain]))
+        self._representation, self._neutral = representation, _usual(everything, everything, everything.mean(dim=0))
+        frames = _typical_frames(torch.cat(list(style)), self._neutral)
+        self._poses, self._phases = self._on_the_spot(frames), _phase(frames)
+
+    def __call__(self, features: Tensor, arms_free: bool) -> Tensor:
+        """The motion in the style. Unless it has its `arms_free`, only an arm that hangs is given to the style."""
+        own, poses = self._on_the_spot(features), self._poses.joints
+        nearest = torch.cdist(_phase(features), self._phases).topk(min(_NEIGHBOURS, len(poses)), largest=False).indices
         theirs = blur(poses[nearest].mean(dim=1), 3)
-        local = _compose(ft.local_joints(features), theirs - theirs.mean(dim=0) + poses.mean(dim=0), neutral, is_free)
-        moved = torch.cat([features[:, ft.TRACK], local[:, 0, 1:2], local[:, 1:].flatten(1)], dim=1)
-        results.append(take_features(Motion(ft.features_to_joints(moved))))
-    return results
+        theirs = theirs - theirs.mean(dim=0) + poses.mean(dim=0)
+        idle, aside = _idle_arms(own.joints, arms_free), _turned_aside(own.joints)
+        local = _compose(own.joints @ aside, theirs, self._neutral, idle, arms_free) @ aside.mT
+        joints = ft.features_to_joints(torch.cat([features[:, ft.TRACK], local[:, 0, 1:2], local[:, 1:].flatten(1)], 1))
+        if own.rotations is None or self._poses.rotations is None:
+            return self._representation.encode(Motion(joints))
+        wanted = blur(self._poses.rotations[nearest].mean(dim=1), 3)
+        mean = self._poses.rotations.mean(dim=0)
+        rotations = _composed_rotations(own.joints, aside.mT[:, None] @ own.rotations, wanted, mean, idle)
+        to_world = (yaw(ft.headings(features)) @ aside)[:, None]
+        return self._representation.encode(Motion(joints, rotations=aligned_rotations(joints, to_world @ rotations)))
+
+    def _on_the_spot(self, features: Tensor) -> Motion:
+        """Over the origin and facing +Z."""
+        return self._representation.decode(features * (ft.FEATURE_PARTS != ft.TRAJECTORY))
 
 
 def _typical_frames(frames: Tensor, neutral: Tensor) -> Tensor:
@@ -62,31 +89,43 @@ def _upright(joints: Tensor) -> Tensor:
     return ramp(joints[:, sk.HEAD, 1], 1.15, 1.4) * ramp(joints[:, sk.NECK, 1] - joints[:, sk.PELVIS, 1], 0.3, 0.45)
 
 
-def _usual_pose(joints: Tensor, otherwise: Tensor) -> Tensor:
+def _usual(values: Tensor, joints: Tensor, otherwise: Tensor) -> Tensor:
+    """The mean of `values` (frames, n, m) while the body stands tall; `otherwise`, if it never does."""
     weights = _upright(joints)[:, None, None]
-    return ((joints * weights).sum(dim=0) + otherwise) / (weights.sum() + 1)
+    return ((values * weights).sum(dim=0) + otherwise) / (weights.sum() + 1)
 
 
 def _body_frame(joints: Tensor) -> Tensor:
     return basis(joints[..., sk.L_HIP, :] - joints[..., sk.R_HIP, :], joints[..., sk.NECK, :] - joints[..., 0, :])
 
 
-def _compose(own: Tensor, theirs: Tensor, neutral: Tensor, arms_free: bool) -> Tensor:
+def _turned_aside(joints: Tensor) -> Tensor:
+    """(frames, 3, 3) how a body is turned from its track's heading, as in a quick turn or a fighter's stance."""
+    leftward = blur((joints[:, LIMB_ROOTS[::2]] - joints[:, LIMB_ROOTS[1::2]]).sum(dim=1), FPS // 2)
+    return yaw(torch.atan2(-leftward[:, 2], leftward[:, 0]) * blur(_upright(joints), 3))
+
+
+def _idle_arms(joints: Tensor, arms_free: bool) -> Tensor:
+    """(frames, 2) 1 where an arm has nothing to do."""
+    if arms_free:
+        return blur(ramp(joints[:, [sk.HEAD, sk.HEAD], 1], 0.7, 1), 3)  # any lower, they bear weight
+    hands = joints[:, WRISTS] - joints[:, LIMB_ROOTS[2:]]
+    speeds = FPS * hands.diff(dim=0, prepend=hands[:1]).norm(dim=-1)
+    hanging = ramp(hands[..., 1], -0.25, -0.38) * ramp(speeds, 2, 1) * _upright(joints)[:, None]
+    return blur(-peak(-hanging, 4), 4)
+
+
+def _compose(own: Tensor, theirs: Tensor, neutral: Tensor, idle: Tensor, arms_free: bool) -> Tensor:
     """Local joints (frames, 22, 3) from the motion's `own` and the style's pose for each frame."""
-    usual, upright = _usual_pose(own, neutral), blur(_upright(own), 3)[:, None, None]
+    usual, upright = _usual(own, own, neutral), blur(_upright(own), 3)[:, None, None]
     bones, wanted, plain = (normalize(sk.joints_to_bones(each), dim=-1) for each in (own, theirs, usual))
     # The change from the usual pose to the style's turns with the body, and shrinks when it is not upright.
     lean = (_body_frame(own) @ _body_frame(usual).T)[:, None]
     change = rotate(lean, roma.rotmat_to_rotvec(arc(plain + 1e-6, wanted + 1e-6)))
     styled = rotate(roma.rotvec_to_rotmat(change * (0.5 + 0.5 * upright)), bones)
-    styled = torch.lerp(styled, wanted, 0.5 * upright)  # or a walk would have two sways
-
-    if arms_free:
-        idle = blur(ramp(own[:, sk.HEAD, 1], 0.7, 1), 3)[:, None, None]  # any lower, they bear weight
-    else:
-        hanging = ramp(own[:, WRISTS, 1] - own[:, LIMB_ROOTS[2:], 1], -0.1, -0.24)[..., None] * upright
-        idle = blur(-peak(-hanging, 4), 4).repeat(1, 2, 1)
-    styled[:, _ARM_BONES] = torch.lerp(bones[:, _ARM_BONES], wanted[:, _ARM_BONES], idle)
+    if arms_free:  # or a walk would have two sways; but a strike needs all of its twist
+        styled = torch.lerp(styled, wanted, 0.5 * upright)
+    styled[:, _ARM_BONES] = torch.lerp(bones[:, _ARM_BONES], wanted[:, _ARM_BONES], idle.repeat(1, 2)[..., None])
 
     pelvis = own[:, sk.PELVIS] + (theirs - usual)[:, sk.PELVIS] * upright[:, 0]
     stance = (theirs - usual)[:, ANKLES].mean(dim=0) * torch.tensor([1, 0, 1]) * upright.mean()
@@ -96,3 +135,23 @@ def _compose(own: Tensor, theirs: Tensor, neutral: Tensor, arms_free: bool) -> T
     styled[:, LIMB_HINGES[:2]], styled[:, ANKLES] = bent(legs, lengths, own[:, ANKLES] + stance, hinges)
     styled[:, TOES, 1] = bones[:, TOES, 1]
     return sk.bones_to_joints(pelvis, sk.with_canonical_lengths(styled))
+
+
+def _composed_rotations(joints: Tensor, own: Tensor, theirs: Tensor, their_mean: Tensor, idle: Tensor) -> Tensor:
+    """What positions do not show: the head takes the style's carriage, and an idle arm its twist and its hand.
+
+    Args:
+        joints: The motion's own, (frames, 22, 3).
+        own: Its rotations, (frames, 22, 3, 3).
+        theirs: Like `own`: a mean of the style's rotations for each frame.
+        their_mean: (22, 3, 3), the mean over all of the style's frames.
+        idle: (frames, 2), for each arm.
+    """
+    usual, wanted = roma.special_procrustes(
+        torch.stack([_usual(own[:, sk.HEAD], joints, torch.eye(3)), their_mean[sk.HEAD]])
+    )
+    change = roma.rotmat_to_rotvec(usual.T @ wanted) * (0.5 + 0.5 * blur(_upright(joints), 3))[:, None]
+    rotations, arms = own.clone(), LIMBS[2:]
+    rotations[:, sk.HEAD] @= roma.rotvec_to_rotmat(change)
+    rotations[:, arms] = roma.special_procrustes(own[:, arms].lerp(theirs[:, arms], idle[..., None, None, None]))
+    return rotations

@@ -6,13 +6,15 @@ import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, fields
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar, Literal
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal
 
 from tyro.conf import Suppress
+from tyro.constructors import PrimitiveConstructorSpec
 
 from mdm_diffusers.bundled import DEFAULT_MODEL, DEFAULT_TEXT_ENCODER, locate
 from mdm_diffusers.files import check_output_folder
 from mdm_diffusers.hub.licenses import hub_license
+from mdm_diffusers.limits import MAX_TEMPO, MIN_TEMPO
 
 CHECKPOINT_NAME = "checkpoint.pt"
 
@@ -21,8 +23,19 @@ _FROM_RECIPE: Any = None
 if TYPE_CHECKING:
     RecipeInt = int
     RecipeFloat = float
+    RecipeBool = bool
 else:
     RecipeInt, RecipeFloat = int | None, float | None
+    RecipeBool = Annotated[
+        bool | None,
+        PrimitiveConstructorSpec(  # a bare flag is True
+            nargs="*",
+            metavar="{True,False}",
+            instance_from_str=lambda words: not ["true", "false"].index(" ".join(words).lower() or "true"),
+            is_instance=lambda value: value is None or isinstance(value, bool),
+            str_from_instance=lambda value: [str(value)],
+        ),
+    ]
 
 
 @dataclass(kw_only=True)
@@ -86,9 +99,8 @@ class LoopConfig:
         self.check_output()
 
     def check_output(self) -> None:
-        """Beside a checkpoint, only the last of the results shows that the run has ended."""
-        protected = self.RESULTS[:1] if (self.output / CHECKPOINT_NAME).exists() else self.RESULTS
-        check_output_folder(self.output, protected, self.overwrite)
+        """Fail if the results cannot be written, or would replace something unasked."""
+        check_output_folder(self.output, self.RESULTS, self.overwrite)
 
     def digest(self) -> str:
         """Identifies the settings that decide the trained weights."""
@@ -151,36 +163,48 @@ class BaseTrainingConfig(LoopConfig):
 
 @dataclass(kw_only=True)
 class StyleTrainingConfig(LoopConfig):
-    """Learn a style from a few clips. Options left unset take the recipe's value."""
+    """Learn a style or an action from a few clips. Options left unset take the recipe's value."""
 
     RECIPES: ClassVar = {
         "fast": {
-            "steps": 150, "batch_size": 8, "learning_rate": 4e-3, "prior_weight": 1.0, "crop_frames": 80,
-            "prior_in_style": True,
+            "steps": 150, "batch_size": 8, "learning_rate": 3e-3, "prior_weight": 1.0, "crop_frames": 64,
+            "prior_in_style": True, "anchor": True, "token": False, "adapt_output": True, "adapt_feed_forward": True,
+            "adapt_frames": True,
         },
         "paper": {
             "steps": 4000, "batch_size": 200, "learning_rate": 1e-5, "prior_weight": 1.0, "crop_frames": 196,
-            "prior_in_style": False, "train_timesteps": 1000,
+            "prior_in_style": False, "anchor": False, "token": True, "rank": 5, "adapt_output": False,
+            "adapt_feed_forward": False, "adapt_frames": False, "train_timesteps": 1000, "tempo": 1.0,
         },
     }  # fmt: skip
     RESULTS: ClassVar = ("pytorch_lora_weights.safetensors", "README.md", "preview.gif")
 
     name: tuple[str, ...]
-    """The style's name, which becomes its token. Several names, with a folder each, make one adapter of them all."""
+    """The style's name. Several names, with a folder each, make one adapter of them all, with a token for each."""
+    action: str | None = None
+    """Learn a move and not a manner: the words that will ask for it, such as "sword slash"."""
+    clip: tuple[str, ...] = ()
+    """The names of the clips to learn from, in a glTF or FBX file that has several."""
     model: str = DEFAULT_MODEL
     """The base model: a bundled name, a folder or a Hub id."""
     mirror: bool = False
     """Also learn from mirror images. Off by default, because a limp has a side."""
     crop_frames: RecipeInt = _FROM_RECIPE
     """Length of the windows cut from the clips, at 20 fps."""
-    rank: int = 5
-    """The LoRA's rank."""
+    tempo: float | None = None
+    """The style's pace in every action, as a multiple of the base's. The fast recipe measures it in the clips."""
+    token: RecipeBool = _FROM_RECIPE
+    """Give the style a text token, which is added to every prompt."""
+    rank: int | None = None
+    """The LoRA's rank. The fast recipe takes the highest, up to 8, that keeps the file under 0.85 MB."""
     adapt_q: bool = True
     """Adapt the query projections, beside keys and values."""
-    adapt_output: bool = False
+    adapt_output: RecipeBool = _FROM_RECIPE
     """Adapt the attention's output projections, as the paper's code does."""
-    adapt_feed_forward: bool = False
+    adapt_feed_forward: RecipeBool = _FROM_RECIPE
     """Adapt the feed-forward blocks."""
+    adapt_frames: RecipeBool = _FROM_RECIPE
+    """Adapt the first and the last layer, which read and write the frames."""
     train_timesteps: RecipeInt = _FROM_RECIPE
     """Length of the noise schedule in training. The fast recipe takes the base model's."""
     prior_weight: RecipeFloat = _FROM_RECIPE
@@ -189,8 +213,10 @@ class StyleTrainingConfig(LoopConfig):
     """A folder of real unstyled motion for that loss. By default the base model generates some, once."""
     prior_mix: float = 0.0
     """With a real prior, the share of generated motion to mix into it."""
-    prior_in_style: bool | None = None
-    """Give the prior the style's manner and token, so that the style also shows in actions that its clips lack."""
+    prior_in_style: RecipeBool = _FROM_RECIPE
+    """Give the prior the style's manner, so that the style also shows in actions that its clips lack."""
+    anchor: RecipeBool = _FROM_RECIPE
+    """On the prior, learn only the style's change to the base's own prediction, and not the motions themselves."""
     trajectory: bool = False
     """Train with the trajectory given, as PriorMDM does, so that a converted model follows paths well in this style."""
     preview: bool = True
@@ -219,12 +245,25 @@ class StyleTrainingConfig(LoopConfig):
             raise ValueError(f"A style's name takes up to 64 letters, digits, _ and -; not {', '.join(self.name)!r}.")
         if len(set(self.name)) < len(self.name) or len(self.data) not in (1, len(self.name)):
             raise ValueError("Give each style a name of its own, and one data folder for each or for all.")
-        self._require(1, 512, "rank")
+        self.clip = _several(self.clip)
+        self.token = not self.action and (self.token or len(self.name) > 1)
+        if self.action is not None:
+            self._check_action(self.action)
+        if self.tempo is not None:
+            self._require(MIN_TEMPO, MAX_TEMPO, "tempo")
+        if self.rank is not None:
+            self._require(1, 512, "rank")
         self._require(12, math.inf, "crop_frames")
         self._require(0, math.inf, "prior_weight")
         self._require(0, 1, "prior_mix")
         if self.train_timesteps is not None:
             self._require(1, 10_000, "train_timesteps")
+
+    def _check_action(self, phrase: str) -> None:
+        if not re.search(r"\w", phrase) or re.search(r"[<>]", phrase) or len(phrase) > 200:
+            raise ValueError(f'An action takes up to 200 characters of plain words, as "sword slash"; not {phrase!r}.')
+        if len(self.name) > 1 or self.tempo not in (None, 1):
+            raise ValueError("An action has one name and the pace of its clips. Leave out further names, and tempo.")
 
     def check_paths(self) -> None:
         super().check_paths()

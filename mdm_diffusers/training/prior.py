@@ -2,25 +2,28 @@
 
 import contextlib
 import hashlib
+import warnings
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass
 
 import numpy as np
 import torch
 from huggingface_hub import cached_assets_path
 from safetensors import SafetensorError
 from safetensors.torch import load, save
+from torch import Tensor
 
 from mdm_diffusers.files import atomic_path
+from mdm_diffusers.motion.motion import FPS
 from mdm_diffusers.pipeline.pipeline import StylizedMotionPipeline
+from mdm_diffusers.pipeline.repertoire import KnownAction
 from mdm_diffusers.training.batches import Example, choose, with_total_frequency
 from mdm_diffusers.training.clips import Take
-from mdm_diffusers.training.compose import in_style_of
 from mdm_diffusers.training.config import StyleTrainingConfig
 from mdm_diffusers.training.style_data import clip_examples
 from mdm_diffusers.training.wording import sentences
 
-# Actions that leave the arms to the style, and those that need them.
+# For a base with no repertoire: actions that leave the arms to the style, and those that need them.
 _ARMS_FREE = (
     "walk* forward|walk* backwards|step* back|walk* in a circle|walk* and turn* left|walk* and turn* right"
     "|step* to the left|step* to the right|run* forward|jog* in a circle|run* and stop*|run* and jump*|run* backwards"
@@ -38,50 +41,73 @@ _ARMS_BUSY = (
     "|wave* their left hand|raise* their left arm|raise* their right arm|raise* both arms|clap*|stretch*|point* ahead"
     "|drink* from a cup"
 )
-_FREE_CAPTIONS, _BUSY_CAPTIONS = (
-    [sentences(each, 2) for each in group.split("|")] for group in (_ARMS_FREE, _ARMS_BUSY)
-)
-_CAPTIONS = _FREE_CAPTIONS + _BUSY_CAPTIONS
-_FRAMES, _MAX_STEPS = 100, 10
+_MOTIONS, _WORDINGS = 280, 8  # over all actions, and for each
+_MIN_FRAMES, _MAX_FRAMES, _MAX_STEPS = 24, 80, 6
 _MAX_REAL = 256
 
 
-def prior_examples(config: StyleTrainingConfig, pipe: StylizedMotionPipeline, takes: Sequence[Take]) -> list[Example]:
+@dataclass(frozen=True)
+class PriorExample(Example):
+    """An unstyled motion. If it has its `arms_free`, a style may take them over."""
+
+    arms_free: bool = False
+
+
+def known_actions(pipe: StylizedMotionPipeline) -> Sequence[KnownAction]:
+    """The base's own repertoire, or else everyday actions that any base is likely to know."""
+    if pipe.repertoire and pipe.repertoire.actions:
+        return pipe.repertoire.actions
+    return [
+        KnownAction(phrase.replace("*", ""), "", _MAX_FRAMES / FPS, False, is_free, sentences(phrase, _WORDINGS))
+        for group, is_free in ((_ARMS_FREE, True), (_ARMS_BUSY, False))
+        for phrase in group.split("|")
+    ]
+
+
+def prior_examples(
+    config: StyleTrainingConfig, pipe: StylizedMotionPipeline, takes: Sequence[Take]
+) -> list[PriorExample]:
     """The prior that the config asks for; empty if its weight is 0. `takes` are those of its folder, if it has one."""
     if not config.prior_weight:
         return []
     if config.prior is None:
-        return _generated(pipe)
-    real = clip_examples(takes, config.crop_frames)
+        return _of_known_actions(pipe)
+    real = [PriorExample(**vars(example)) for example in clip_examples(takes, config.crop_frames)]
     if config.recipe == "fast" and len(real) > _MAX_REAL:  # or encoding their captions would outlast the training
         chosen = choose(real, _MAX_REAL, np.random.default_rng(config.seed))
-        real = [Example(example.features, example.captions[:1]) for example in chosen]
-    generated = with_total_frequency(_generated(pipe), config.prior_mix) if config.prior_mix else []
+        real = [PriorExample(example.features, example.captions[:1]) for example in chosen]
+    generated = with_total_frequency(_of_known_actions(pipe), config.prior_mix) if config.prior_mix else []
     return with_total_frequency(real, 1 - config.prior_mix) + generated
 
 
-def styled_prior(style: Sequence[Example], prior: Sequence[Example]) -> list[Example]:
-    """The prior's motions, performed in the style.
+def _of_known_actions(pipe: StylizedMotionPipeline) -> list[PriorExample]:
+    actions = known_actions(pipe)
+    wanted = [(action, index) for action in actions for index in range(max(1, round(_MOTIONS / len(actions))))]
+    prompts = [action.wordings[index % len(action.wordings)] for action, index in wanted]
+    lengths = [min(_MAX_FRAMES, max(_MIN_FRAMES, round(action.seconds * FPS))) for action, _ in wanted]
+    return [
+        PriorExample(features, action.wordings[:_WORDINGS], arms_free=action.arms_free)
+        for (action, _), features in zip(wanted, generated(pipe, prompts, lengths), strict=True)
+    ]
 
-    A plain prior teaches an adapter to switch itself off for every action that the style's clips do not show.
+
+def generated(pipe: StylizedMotionPipeline, prompts: Sequence[str], lengths: Sequence[int]) -> list[Tensor]:
+    """The base's features for each prompt, cached for each model. Parallel runs may both write the same file.
+
+    They are decoded and encoded again, so that they differ from their styled versions in nothing but the style.
     """
-    clips, motions = ([example.features for example in side] for side in (style, prior))
-    styled = in_style_of(clips, motions, [example.captions in _FREE_CAPTIONS for example in prior])
-    return [replace(example, features=features) for example, features in zip(prior, styled, strict=True)]
-
-
-def _generated(pipe: StylizedMotionPipeline) -> list[Example]:
-    """One motion for each action, cached for each model. Parallel runs may both write the same file."""
+    model = pipe.transformer
     steps = min(pipe.config.num_inference_steps or _MAX_STEPS, _MAX_STEPS, pipe.scheduler.config.num_train_timesteps)
-    frames = min(_FRAMES, pipe.transformer.config.max_frames)
-    prompts, guidance = [each[0] for each in _CAPTIONS], (pipe.config.guidance_scale, pipe.config.guidance_interval)
-    settings = (pipe.transformer.compute_fingerprint(), prompts, frames, steps, guidance)
-    key = hashlib.sha256(repr((*settings, type(pipe.scheduler).__name__)).encode()).hexdigest()[:24]
+    lengths = [min(length, model.config.max_frames) for length in lengths]
+    sampler = (type(pipe.scheduler).__name__, steps, pipe.config.guidance_scale, pipe.config.guidance_interval)
+    key = hashlib.sha256(repr((model.compute_fingerprint(), prompts, lengths, sampler)).encode()).hexdigest()[:24]
     try:
         features = load((cached_assets_path("mdm_diffusers", "priors") / key).read_bytes())["features"]
     except (OSError, SafetensorError):
-        generator = torch.Generator().manual_seed(0)
-        features = pipe(prompts, frames, steps, generator=generator, output_type="pt").motions.cpu()
+        with warnings.catch_warnings(action="ignore"):  # the prompts are not the user's
+            raw = pipe(prompts, lengths, steps, generator=torch.Generator().manual_seed(0), output_type="pt").motions
+        motions = [model.representation.decode(row[:length]) for row, length in zip(raw.cpu(), lengths, strict=True)]
+        features = torch.cat([model.representation.encode(motion) for motion in motions])
         with contextlib.suppress(OSError), atomic_path(cached_assets_path("mdm_diffusers", "priors") / key) as draft:
             draft.write_bytes(save({"features": features}))
-    return [Example(motion, captions) for captions, motion in zip(_CAPTIONS, features, strict=True)]
+    return list(features.split(lengths))

@@ -8,38 +8,51 @@ from torch import Tensor
 
 from mdm_diffusers.motion import features as ft
 from mdm_diffusers.motion import skeleton as sk
+from mdm_diffusers.motion.cycles import drifting, treadmill_velocity
 from mdm_diffusers.motion.motion import FPS
 from mdm_diffusers.training.batches import Example
-from mdm_diffusers.training.clips import MIN_FRAMES, Take, mirror_features
+from mdm_diffusers.training.clips import MIN_FRAMES, Span, Take, take_features
 from mdm_diffusers.training.layouts import movement_caption
-from mdm_diffusers.training.wording import mirror_caption
 
 _T_SPAN = 1.2  # metres between the wrists
 _ENOUGH = 10 * FPS  # a T-pose is looked for this far into a take, as long as this much is left
 
 
-def clip_examples(takes: Sequence[Take], crop_frames: int, mirror: bool = False) -> list[Example]:
+def performed_spans(take: Take) -> list[Span]:
+    """A take's spans. One that no table has cut loses its calibration poses."""
+    spans = []
+    for span in take.spans:
+        first, stop = (span.start, span.stop) if span.is_cut else _performed(take.features)
+        spans.append(replace(span, start=first, stop=stop))
+    return spans
+
+
+def travelling(take: Take) -> Take:
+    """A game's walk on the spot with the travel that its feet imply. Any other take stays as it is."""
+    if not (velocity := treadmill_velocity(take.motion)).any():
+        return take
+    motion = drifting(take.motion, velocity)
+    return replace(take, features=take_features(motion), motion=motion)
+
+
+def clip_examples(takes: Sequence[Take], crop_frames: int) -> list[Example]:
     """Examples to crop from, each drawn by its length. Stretches with no caption are windowed and captioned by rule."""
-    examples = []
-    for take in takes:
-        for span in take.spans:
-            features = take.features[span.start : span.stop]
-            features = features if span.is_cut else without_calibration(features)
-            if span.captions:
-                examples.append(Example(features, span.captions, len(features)))
-                continue
-            size = crop_frames * 5 // 4
-            starts = torch.linspace(0, max(0, len(features) - size), 2 * len(features) // size + 1).long().unique()
-            for window in (features[start : start + size] for start in starts):
-                examples.append(
-                    Example(window, (movement_caption(infer_movement(window)),), len(features) / len(starts))
-                )
-    if mirror:
-        examples += [
-            replace(each, features=mirror_features(each.features), captions=tuple(map(mirror_caption, each.captions)))
-            for each in examples
-        ]
-    return examples
+    return [
+        example
+        for take in takes
+        for span in performed_spans(take)
+        for example in captioned(take.features[span.start : span.stop], span.captions, crop_frames)
+    ]
+
+
+def captioned(features: Tensor, captions: tuple[str, ...], crop_frames: int) -> list[Example]:
+    """One example under its `captions`; or, if it has none, overlapping windows that are captioned by rule."""
+    if captions:
+        return [Example(features, captions, len(features))]
+    size = crop_frames * 5 // 4
+    starts = torch.linspace(0, max(0, len(features) - size), 2 * len(features) // size + 1).long().unique()
+    windows = [features[start : start + size] for start in starts]
+    return [Example(each, (movement_caption(infer_movement(each)),), len(features) / len(starts)) for each in windows]
 
 
 def infer_movement(features: Tensor) -> str:
@@ -59,11 +72,15 @@ def infer_movement(features: Tensor) -> str:
 
 def without_calibration(features: Tensor) -> Tensor:
     """A take without the T-pose or neutral stance that it opens or closes with, nor the walk to and from a T-pose."""
+    return features[slice(*_performed(features))]
+
+
+def _performed(features: Tensor) -> tuple[int, int]:
     local = features[:, ft.POSITIONS].unflatten(1, (-1, 3))[:, sk.NECK - 1 :]
     poses = local - features[:, None, ft.HEIGHT] * torch.tensor([0, 1, 0])
     start, tail = (max(_lead_in(each), _walk_in(each)) for each in (poses, poses.flip(0)))
     stop = len(poses) - tail
-    return features[start:stop] if stop - start >= MIN_FRAMES else features
+    return (start, stop) if stop - start >= MIN_FRAMES else (0, len(features))
 
 
 def _walk_in(poses: Tensor) -> int:

@@ -1,31 +1,27 @@
 import errno
 import os
+import shutil
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
 from accelerate import Accelerator
-from bodies import X, Z, pose, walk
+from bodies import walk
 from diffusers import DDPMScheduler
 from peft import LoraConfig
 from safetensors.torch import load_file
 from tiny import sample
 
 from mdm_diffusers import Motion, StyleTrainingConfig, StylizedMotionPipeline, denoising_loss, train_style
-from mdm_diffusers.motion import skeleton as sk
-from mdm_diffusers.motion.features import features_to_joints, local_joints
-from mdm_diffusers.motion.motion import on_floor
 from mdm_diffusers.pipeline.schedule import cosine_scheduler, training_scheduler
 from mdm_diffusers.styles.adapter_file import WEIGHT_NAME, StyleAdapter, read_adapter
 from mdm_diffusers.training.base import train_base
-from mdm_diffusers.training.batches import Example
 from mdm_diffusers.training.clips import take_features
-from mdm_diffusers.training.compose import in_style_of
 from mdm_diffusers.training.config import BaseTrainingConfig
-from mdm_diffusers.training.style_report import _most_travelled
 
 
 @pytest.fixture(scope="module")
@@ -81,20 +77,6 @@ def test_the_prior_shares_the_timesteps_and_is_weighted_by_lambda(config, clips)
     torch.testing.assert_close((losses * batch.weights).mean(), losses[:2].mean() + 0.25 * losses[2:].mean())
 
 
-@pytest.mark.parametrize("arms_free", [False, True])
-def test_a_composed_motion_takes_the_styles_stoop_and_idle_arms_but_keeps_its_steps(arms_free):
-    arms = {"left_shoulder": -80 * Z, "right_shoulder": 80 * Z}
-    style = take_features(Motion(on_floor(pose(40, spine1=30 * X))))  # stooped, with the arms out
-    own = take_features(Motion(on_floor(pose(40, **arms | {"right_shoulder": -70 * Z}))))  # one arm up
-    before, wanted, after = (local_joints(each[20]) for each in (own, style, *in_style_of([style], [own], [arms_free])))
-    assert (after - wanted)[sk.HEAD].norm() < 0.03 < (before - wanted)[sk.HEAD].norm() / 4
-    assert (after - wanted)[sk.L_WRIST].norm() < 0.05
-    assert (after[sk.R_WRIST, 1] > after[sk.HEAD, 1]) != arms_free
-    steps = take_features(Motion(walk(60)[0]))
-    moved = features_to_joints(in_style_of([style], [steps], [arms_free])[0]) - features_to_joints(steps)
-    assert moved[5:-5, [sk.L_ANKLE, sk.R_ANKLE]].diff(dim=0).norm(dim=-1).mean() < 0.01
-
-
 def test_training_timesteps_spread_the_bases_own_schedule():
     linear = DDPMScheduler(num_train_timesteps=100, beta_start=1e-3, beta_end=0.2)
     for base in (linear, cosine_scheduler(100)):
@@ -106,8 +88,9 @@ def test_training_timesteps_spread_the_bases_own_schedule():
 @pytest.mark.parametrize(
     ("options", "layers", "rank"),
     [
-        ({}, "to_k to_q to_v", 5),
-        ({"adapt_q": False, "adapt_output": True, "rank": 3, "mirror": True}, "to_k to_out to_v", 3),
+        ({}, "linear1 linear2 proj_in proj_out to_k to_out to_q to_v", 8),
+        ({"adapt_feed_forward": False, "adapt_frames": False, "token": True}, "to_k to_out to_q to_v", 8),
+        ({"adapt_q": False, "adapt_output": True, "rank": 3, "mirror": True, "recipe": "paper"}, "to_k to_out to_v", 3),
         ({"adapt_feed_forward": True, "recipe": "paper"}, "linear1 linear2 to_k to_q to_v", 5),
         ({"lora_config": LoraConfig(r=2, lora_alpha=8, target_modules=["to_v"], lora_dropout=0.1)}, "to_v", 2),
     ],
@@ -125,10 +108,27 @@ def test_several_styles_share_an_adapter_with_a_token_each(config, pipe, clips):
         train_style(config("other", name=["a", "b"]))
 
 
+@pytest.mark.parametrize("recipe", ["fast", "paper"])
+def test_a_checkpoint_of_version_0_1_0_is_continued_even_twice(clips, tiny_model, tmp_path, recipe):
+    stored = Path(__file__).parents[1] / "regression/checkpoint_1"
+    shutil.copy(stored / f"{recipe}.pt", tmp_path / "checkpoint.pt")  # after 2 of 6 steps
+    before = torch.load(tmp_path / "checkpoint.pt")["weights"]
+    options = {"recipe": recipe, "steps": 6, "batch_size": 2, "checkpoint_every": 2, "learning_rate": 1e-6}
+    made, calls = StyleTrainingConfig(data=clips, name="odd", model=tiny_model, output=tmp_path, **options), []
+    with pytest.raises(KeyboardInterrupt), pytest.warns(UserWarning, match="0.1.0"):
+        train_style(replace(made, loss=spy([], fail_at=2)))
+    with pytest.warns(UserWarning, match="0.1.0"):
+        after = weights(train_style(replace(made, loss=spy(calls), preview=False)))
+    assert len(calls) == 2
+    assert after.pop("style_tokens.odd").any()
+    expected = {"transformer." + name.replace(".default", ""): weight for name, weight in before.items()}
+    torch.testing.assert_close({name: weight.float() for name, weight in after.items()}, expected, atol=3e-4, rtol=0)
+
+
 @pytest.mark.parametrize("stop", [1, 3, 5])
 def test_an_interrupted_run_resumes_to_the_same_weights(config, stop):
     options = {"checkpoint_every": 2, "lora_config": LoraConfig(target_modules=["to_v"], lora_dropout=0.2)}
-    expected, calls = weights(train_style(config("whole", **options))), []
+    expected, calls = weights(train_style(config("whole", loss=spy([]), **options))), []
     with pytest.raises(KeyboardInterrupt):
         train_style(config(loss=spy([], fail_at=stop), **options))
     resumed = weights(train_style(config(loss=spy(calls), **options)))
@@ -168,10 +168,6 @@ def test_a_batch_too_large_for_the_device_names_the_cure(config):
         train_style(config(loss=spy([], fail_at=0, error=torch.OutOfMemoryError)))
 
 
-def test_the_previews_reference_is_a_whole_window_even_of_a_backward_walk():
-    assert len(_most_travelled([Example(take_features(Motion(walk(81, -0.04)[0])), ())], 80).joints) == 80
-
-
 def test_a_checkpoint_resumes_only_its_own_run(config, tmp_path):
     with pytest.raises(KeyboardInterrupt):
         train_style(config(checkpoint_every=1, loss=spy([], fail_at=2)))
@@ -204,6 +200,11 @@ def test_nothing_is_replaced_unasked(config, tmp_path):
         train_style(config(seed=1))
     assert (tmp_path / "out" / WEIGHT_NAME).read_bytes() == first
     assert (train_style(config(seed=1, overwrite=True)) / WEIGHT_NAME).read_bytes() != first
+    with pytest.raises(KeyboardInterrupt):
+        train_style(config("stopped", checkpoint_every=1, loss=spy([], fail_at=2)))
+    (tmp_path / "stopped/README.md").write_text("added meanwhile")
+    with pytest.raises(ValueError, match="README"):
+        train_style(config("stopped"))
     (tmp_path / "README.md").write_text("mine")
     with pytest.raises(ValueError, match="README"):
         train_style(config("."))
@@ -234,7 +235,7 @@ def test_the_generated_prior_is_cached_and_remade_if_damaged(config, monkeypatch
         if path.is_file():
             path.write_bytes(b"cut")
     torch.testing.assert_close(weights(train_style(config("second"))), expected, atol=0, rtol=0)
-    monkeypatch.setattr(StylizedMotionPipeline, "__call__", lambda *_, **__: pytest.fail("generated again"))
+    monkeypatch.setattr("mdm_diffusers.training.prior.save", lambda _: pytest.fail("generated again"))
     torch.testing.assert_close(weights(train_style(config("third"))), expected, atol=0, rtol=0)
 
 
@@ -289,8 +290,9 @@ def test_trackers_get_the_loss_of_each_step(config):
 
 @pytest.mark.parametrize(
     "options",
-    [{"name": "two words"}, {"name": ["a", "a"]}, {"rank": 0}, {"steps": 0}, {"prior_weight": -1}, {"recipe": "x"}],
-)
+    [{"name": "two words"}, {"name": ["a", "a"]}, {"rank": 0}, {"steps": 0}, {"prior_weight": -1}, {"recipe": "x"},
+     {"tempo": 0}, {"action": " "}, {"action": "<a>"}, {"action": "slash", "tempo": 2}],
+)  # fmt: skip
 def test_bad_options_are_refused_at_once(config, options):
     with pytest.raises(ValueError):
         config(**options)

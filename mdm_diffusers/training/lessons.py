@@ -1,0 +1,151 @@
+"""What an adapter is to learn from one style's or action's takes: its examples, and the prior that goes with them."""
+
+import re
+import statistics
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+
+import torch
+from torch import Tensor
+
+from mdm_diffusers.motion import features as ft
+from mdm_diffusers.motion.gait import measure_gait
+from mdm_diffusers.motion.kinematics import with_standard_arms
+from mdm_diffusers.motion.motion import FPS
+from mdm_diffusers.pipeline.pipeline import StylizedMotionPipeline
+from mdm_diffusers.styles.adapter_file import TaughtAction
+from mdm_diffusers.training import action_data
+from mdm_diffusers.training.batches import Example, with_total_frequency
+from mdm_diffusers.training.clips import Take
+from mdm_diffusers.training.compose import Composer
+from mdm_diffusers.training.config import StyleTrainingConfig
+from mdm_diffusers.training.prior import PriorExample, generated
+from mdm_diffusers.training.style_data import captioned, clip_examples, performed_spans, travelling
+from mdm_diffusers.training.style_walks import (
+    COURSES,
+    course_examples,
+    gait_of,
+    main_strides,
+    measure_tempo,
+    retimed,
+    split_strides,
+)
+from mdm_diffusers.training.wording import sentences
+
+_BASE_WALKS = 6  # for each course
+_OTHER_SHARE = 0.15  # of the examples, for clips that show something else than locomotion
+_SAME_GAIT = 0.5
+
+
+@dataclass(frozen=True)
+class Lesson:
+    """One style or action.
+
+    Attributes:
+        examples: From its clips.
+        prior: Unstyled motion, without the actions that the examples show.
+        replaced: Unstyled motion of those actions.
+        composer: Gives unstyled motion the style, if the prior is to have it.
+        tempo: The examples have been retimed so that playing them at this tempo gives the clips.
+        action: Set if it is a move and not a manner.
+    """
+
+    examples: list[Example]
+    prior: list[PriorExample]
+    replaced: list[PriorExample] = field(default_factory=list)
+    composer: Composer | None = None
+    tempo: float = 1.0
+    action: TaughtAction | None = None
+
+
+def plan_lesson(
+    config: StyleTrainingConfig, pipe: StylizedMotionPipeline, takes: Sequence[Take], prior: list[PriorExample]
+) -> Lesson:
+    """The lesson that the config's recipe makes of the takes."""
+    takes = [take if config.action else travelling(take) for take in takes]
+    takes = [*takes, *(take.mirrored() for take in takes if config.mirror)]
+    takes = in_representation([replace(take, motion=with_standard_arms(take.motion)) for take in takes], pipe)
+    if config.action:
+        return _action_lesson(config.action, pipe, takes, prior)
+    if config.recipe == "paper" and config.tempo == 1:
+        lesson = Lesson(clip_examples(takes, config.crop_frames), prior)
+    else:
+        lesson = _style_lesson(config, pipe, takes, prior)
+    if not (prior and config.prior_in_style):
+        return lesson
+    representation = pipe.transformer.representation
+    motions = [take.motion.cropped(span.start, span.stop) for take in takes for span in performed_spans(take)]
+    style = [representation.encode(retimed(motion, lesson.tempo)) for motion in motions]
+    return replace(lesson, composer=Composer(style, [example.features for example in prior], representation))
+
+
+def in_representation(takes: Sequence[Take], pipe: StylizedMotionPipeline) -> list[Take]:
+    """The takes with the model's features. HumanML3D's are kept as they were read, since a file may hold them."""
+    model = pipe.transformer
+    is_read = model.config.representation == "humanml3d"
+    return [take if is_read else take.encoded(model.representation.encode) for take in takes]
+
+
+def _style_lesson(
+    config: StyleTrainingConfig, pipe: StylizedMotionPipeline, takes: Sequence[Take], prior: list[PriorExample]
+) -> Lesson:
+    representation, base = pipe.transformer.representation, _base_courses(pipe, config.crop_frames)
+    strides, others = split_strides(takes)
+    course, motions = main_strides(strides)
+    tempo = config.tempo or (measure_tempo(measure_gait(motions), gait_of(base[course])) if motions else 1.0)
+    courses = course_examples([replace(s, motion=retimed(s.motion, tempo)) for s in strides], base, representation)
+    examples = with_total_frequency([example for each in courses.values() for example in each], 1 - _OTHER_SHARE)
+    if not courses:
+        others = [(take, span) for take in takes for span in performed_spans(take)]
+    rest: list[Example] = []
+    for take, span in others:
+        features = representation.encode(retimed(take.motion.cropped(span.start, span.stop), tempo))
+        rest += captioned(features, span.captions, config.crop_frames)
+
+    plain = [
+        PriorExample(features, COURSES[name].captions, COURSES[name].frequency, arms_free=True)
+        for name in courses
+        for features in base[name]
+    ]
+    kept = _unlike(prior, [base[name] for name in courses if name == COURSES[name].stride])
+    return Lesson(examples + with_total_frequency(rest, _OTHER_SHARE), kept or prior, plain, tempo=tempo)
+
+
+def _base_courses(pipe: StylizedMotionPipeline, frames: int) -> dict[str, list[Tensor]]:
+    prompts = [each for course in COURSES.values() for each in sentences(course.phrases, _BASE_WALKS)[:_BASE_WALKS]]
+    motions = iter(generated(pipe, prompts, [frames] * len(prompts)))
+    return {name: [next(motions) for _ in range(_BASE_WALKS)] for name in COURSES}
+
+
+def _unlike(prior: Sequence[PriorExample], walks: Sequence[Sequence[Tensor]]) -> list[PriorExample]:
+    """The prior without the actions that look like one of the `walks`: their plain legs would dilute the style's."""
+    shown, by_action, kept = [(gait_of(each), _direction(each)) for each in walks], defaultdict(list), []
+    for example in prior:
+        by_action[example.captions].append(example)
+    for group in by_action.values():
+        own = [example.features for example in group]
+        alike = [gait for gait, direction in shown if group[0].arms_free and direction @ _direction(own) > 0.9]
+        if not any(gait.distance(gait_of(own)) < _SAME_GAIT for gait in alike):
+            kept += group
+    return kept
+
+
+def _direction(motions: Sequence[Tensor]) -> Tensor:
+    """The mean direction of travel (2,), as the body sees it. It is shorter than 1 if the direction varies."""
+    steps = torch.cat(list(motions))[:, ft.STEP]
+    return steps.sum(dim=0) / steps.norm(dim=1).sum().clamp(min=1e-6)
+
+
+def _action_lesson(
+    phrase: str, pipe: StylizedMotionPipeline, takes: Sequence[Take], prior: list[PriorExample]
+) -> Lesson:
+    encode, motions = pipe.transformer.representation.encode, action_data.performances(takes)
+    written = [caption for take in takes for span in take.spans for caption in span.captions]
+    captions = (*action_data.wordings(phrase), *written)
+    frames = statistics.median(len(motion.joints) for motion in motions)
+    examples = [Example(encode(motion), captions, 2) for motion in motions]
+    examples += [Example(encode(action_data.held(motion, 64)), captions) for motion in motions]
+    words = set(re.findall(r"\w+", phrase.lower()))
+    kept = [e for e in prior if not any(all(w in c.lower() for w in words) for c in e.captions)]
+    return Lesson(examples, kept or prior, action=TaughtAction(phrase, frames / FPS))
