@@ -12,7 +12,7 @@ def inspect(
     """Show what is recognised in a clip or a character.
 
     Args:
-        file: A .bvh, .glb, .gltf, .fbx or .npy file.
+        file: A .bvh, .glb, .gltf, .vrm, .vrma, .fbx, .npy or .npz file.
         clip: The clip to look at, in a file that holds several. By default, the rest pose of such a file.
         mapping: A mapping file to apply; by default the one beside the file, if any.
         tree: Print the file's joints with their numbers instead, even if it is not recognised.

@@ -30,8 +30,8 @@ class Target:
     """The file to write.
 
     Attributes:
-        output: The file to write: .glb, .fbx, .html or .png; for one motion also .bvh, .mp4, .gif or .npy.
-        character: Your own rigged .glb, .gltf or .fbx, or a .bvh skeleton, to perform the motion.
+        output: The file to write: .glb, .fbx, .html or .png; for one motion also .bvh, .vrma, .mp4, .gif or .npy.
+        character: Your own rigged .glb, .gltf, .vrm or .fbx, or a .bvh skeleton, to perform the motion.
         fps: The file's frame rate. By default that of the file that is converted, or 20.
         in_place: Remove the travel over the floor, and print its speed.
         root_motion: Put the travel and the turn on a root bone on the floor.
@@ -129,7 +129,7 @@ class Source:
     """The motion to read.
 
     Attributes:
-        source: The motion: .bvh, .glb, .gltf, .fbx or .npy.
+        source: The motion: .bvh, .glb, .gltf, .vrm, .vrma, .fbx, .npy or .npz.
         clip: Which clip to read, if the source has several.
         mapping: A mapping file that overrides what is recognised in the source.
     """

@@ -15,7 +15,8 @@ from mdm_diffusers.evaluation.assets import Assets, OurAssets, digest, sources
 from mdm_diffusers.evaluation.protocol import PROMPTS_NAME, Protocol
 from mdm_diffusers.evaluation.scoring import as_motion, draw_cases, requests
 from mdm_diffusers.files import atomic_path
-from mdm_diffusers.formats.load import LOADERS, load_motion, stored_features
+from mdm_diffusers.formats.arrays import stored_features
+from mdm_diffusers.formats.load import LOADERS, load_motion
 from mdm_diffusers.hub.fetch import fetch
 from mdm_diffusers.motion.features import POSITIONS
 from mdm_diffusers.motion.motion import Motion

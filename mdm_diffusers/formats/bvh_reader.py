@@ -31,7 +31,7 @@ _STATEMENT = re.compile(
 _NUMERALS = b"0123456789+-.,eE \t\n"
 
 
-class BvhTake:
+class BvhFile:
     """A BVH file, checked, with its frames still as text. Raises `ValueError` with the cause if it is damaged.
 
     A bare skeleton has no frames.
@@ -41,11 +41,11 @@ class BvhTake:
     """
 
     def __init__(self, path: Path, fps: float | None = None) -> None:
-        with path.open(encoding="utf-8-sig", errors="replace") as file:
+        with path.open(encoding="utf-8-sig", errors="surrogateescape") as file:  # names keep their bytes
             lines = []
             for line in islice(file, _MAX_HEADER_LINES):
-                # Commas appear only as decimal marks, from exporters that follow the user's locale.
-                lines.append(line.replace(",", "."))
+                # Exporters that follow the user's locale write commas as decimal marks.
+                lines.append(re.sub(r",(?=\d)", ".", line))
                 if re.search(r"Time\s*:\s*\S", line, re.I) and _MOTION_HEADER.search("".join(lines[-20:])):
                     break
             self.rig, self._channels, self.num_frames, frame_time = _parse_header("".join(lines))
@@ -76,14 +76,14 @@ class BvhTake:
         }
         values, rig = self._parse(frames, list(used)), self.rig.select(joints)
         translations = rig.offsets.repeat(len(values), 1, 1)
-        turns: dict[int, dict[str, int]] = defaultdict(dict)
+        angle_columns: dict[int, dict[str, int]] = defaultdict(dict)
         for column, (joint, kind) in enumerate(used.values()):
             axis = "xyz".index(kind[0])
             if kind.endswith("position"):
                 translations[:, joint, axis] = values[:, column] + self._origins[joints[joint], axis]
             else:
-                turns[joint][kind[0].upper()] = column
-        return Animation(rig, _rotations(values, turns, len(joints)), translations, self.fps)
+                angle_columns[joint][kind[0].upper()] = column
+        return Animation(rig, _rotations(values, angle_columns, len(joints)), translations, self.fps)
 
     def _parse(self, frames: Sequence[int], columns: list[int] | None = None) -> Tensor:
         rows = (self._rows[frame].replace(",", ".") for frame in frames)
@@ -100,7 +100,7 @@ class BvhTake:
 
     def _check_rows(self) -> None:
         """Look at every frame, without the cost of converting it."""
-        for frame, row in enumerate(map(str.encode, self._rows)):
+        for frame, row in enumerate(row.encode(errors="replace") for row in self._rows):
             if (count := len(row.split())) != len(self._channels):
                 raise ValueError(
                     f"frame {frame + 1} has {count} numbers for {len(self._channels)} channels, "
@@ -175,13 +175,13 @@ def _displaced(positions: Tensor, offsets: Tensor) -> Tensor:
     return displaced
 
 
-def _rotations(values: Tensor, turns: dict[int, dict[str, int]], num_joints: int) -> Tensor:
+def _rotations(values: Tensor, angle_columns: dict[int, dict[str, int]], num_joints: int) -> Tensor:
     """Matrices (frames, joints, 3, 3), given each joint's axes in order and the column of each."""
     rotations = torch.eye(3).repeat(len(values), num_joints, 1, 1)
     joints_by_order = defaultdict(list)
-    for joint, axes in turns.items():
+    for joint, axes in angle_columns.items():
         joints_by_order["".join(axes)].append(joint)
     for order, joints in joints_by_order.items():
-        angles = values[:, torch.tensor([list(turns[joint].values()) for joint in joints])]
+        angles = values[:, torch.tensor([list(angle_columns[joint].values()) for joint in joints])]
         rotations[:, joints] = roma.unitquat_to_rotmat(roma.euler_to_unitquat(order, angles, degrees=True))
     return rotations

@@ -1,6 +1,7 @@
 """Writing BVH files."""
 
 from collections.abc import Iterator
+from itertools import count
 from pathlib import Path
 
 import numpy as np
@@ -20,14 +21,15 @@ def write_bvh(animation: Animation, path: Path, scale: float = 1, own_skeleton: 
 
     The root, and any joint that leaves its offset, gets position channels. Their values replace the offset.
     Some readers add the root's offset to its position instead, and some split names at spaces. So the offset
-    is written as zero and spaces as underscores, unless the rig is the user's `own_skeleton`.
+    is written as zero, spaces as underscores and repeated names with a number, unless it is the user's `own_skeleton`.
     """
     rig, moving = animation.rig, moving_joints(animation)
+    names = [name or f"joint{joint}" * bool(rig.children[joint]) for joint, name in enumerate(rig.names)]
+    names = names if own_skeleton else _unique(["_".join(name.split()) for name in names])
     columns: list[np.ndarray] = []
 
     def describe(joint: int, indent: str) -> Iterator[str]:
-        name = rig.names[joint] or f"joint{joint}" * bool(rig.children[joint])
-        name = name if own_skeleton else "_".join(name.split())
+        name = names[joint]
         offset = rig.offsets[joint] * scale if joint or own_skeleton else torch.zeros(3)
         yield indent + (f"{'JOINT' if joint else 'ROOT'} {name}" if name else "End Site")
         yield indent + "{"
@@ -46,8 +48,16 @@ def write_bvh(animation: Animation, path: Path, scale: float = 1, own_skeleton: 
 
     header = ["HIERARCHY", *describe(0, ""), "MOTION", f"Frames: {len(animation.rotations)}"]
     header.append(f"Frame Time: {1 / animation.fps:.12f}")
-    with path.open("w", encoding="utf-8", newline="\n") as file:
+    with path.open("w", encoding="utf-8", errors="surrogateescape", newline="\n") as file:
         np.savetxt(file, np.hstack(columns), fmt="%.4f", header="\n".join(header), comments="")
+
+
+def _unique(names: list[str]) -> list[str]:
+    unique: list[str] = []
+    for name in names:
+        numbered = (other for number in count(2) if (other := f"{name}_{number}") not in (*names, *unique))
+        unique.append(next(numbered) if name and name in unique else name)
+    return unique
 
 
 def _euler_angles(rotations: Tensor) -> tuple[str, np.ndarray]:

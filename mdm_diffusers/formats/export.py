@@ -11,7 +11,7 @@ import numpy as np
 import torch
 
 from mdm_diffusers.files import PathLike, as_path, atomic_path
-from mdm_diffusers.formats.character import Character, load_character
+from mdm_diffusers.formats.character import Character, load_character, vrma_performer
 from mdm_diffusers.formats.gltf import free_clip_name
 from mdm_diffusers.formats.gltf_reader import clip_names
 from mdm_diffusers.formats.rigged_writer import AnimatedClip, write_rigged
@@ -58,15 +58,15 @@ def export_motion(
     overwrite_character: bool = False,
     overwrite: bool = False,
 ) -> ExportedPath:
-    """Write a motion as `.glb`, `.fbx`, `.bvh`, `.html`, `.mp4`, `.gif`, `.png` or `.npy`, and return the path.
+    """Write a motion as `.glb`, `.fbx`, `.bvh`, `.vrma`, `.vrm`, `.html`, `.mp4`, `.gif`, `.png` or `.npy`.
 
     A file already at `path` is replaced only once the new one is whole. Missing folders are made.
     The clip lasts as long as the motion, at any frame rate, and a loop has no seam.
 
     Args:
         fps: The file's frame rate, from 4 to 240. By default, the motion's own, or 20 for `.npy`.
-        character: A rigged `.glb`, `.gltf` or `.fbx`, or a `.bvh` skeleton, to perform the motion instead of the
-            mannequin. To use one many times, pass what `load_character` returns.
+        character: A rigged `.glb`, `.gltf`, `.vrm` or `.fbx`, or a `.bvh` skeleton, to perform the motion instead of
+            the mannequin. To use one many times, pass what `load_character` returns.
         in_place: Remove the travel over the floor, as for a game's walk cycle. The hips still sway, rise and turn.
             The speed removed is the result's `speed`, and is in the `extras` of a glTF clip.
         name: The clip's name in a `.glb` or `.fbx`; by default the file's. One that is taken gets a number.
@@ -92,7 +92,7 @@ def export_motion(
         result, fps, character, root_motion, overwrite_character, overwrite=overwrite, clips=[name], t_pose=t_pose
     )
     performer = None if character is None else load_character(character)
-    if result.suffix.lower() in (".glb", ".fbx"):
+    if result.suffix.lower() in (".glb", ".fbx", ".vrm"):
         armature = performer and performer.armature
         result.clip = name = free_clip_name(armature.document, name) if armature else name
     motions = _with_hands({name: motion}, hands, performer)
@@ -142,7 +142,9 @@ def export_clips(
             document = document.copy()
             document.json.pop("animations", None)
             performer = replace(performer, armature=replace(performer.armature, document=document))
-        elif result.suffix.lower() == ".glb" and (taken := [name for name in clip_names(document) if name in motions]):
+        elif result.suffix.lower() in (".glb", ".vrm") and (
+            taken := [name for name in clip_names(document) if name in motions]
+        ):
             warnings.warn(f"In {path}, new clips replace the character's own {', '.join(taken)}.", stacklevel=2)
     speeds = {}
     for file, names in files.items():
@@ -173,7 +175,9 @@ def _write(
     asked_names: list[str],
 ) -> dict[str, float | None]:
     """Write one file, and return the speed that was removed from each motion."""
-    kind, figure = path.suffix.lower(), performer.figure if performer else None
+    kind = path.suffix.lower()
+    performer = vrma_performer(performer) if kind == ".vrma" else performer
+    figure = performer.figure if performer else None
     fps = fps or (FPS if kind == ".npy" else next(iter(motions.values())).fps)
     clips, drawn, speeds = {}, {}, dict[str, float | None].fromkeys(motions)
     if t_pose:

@@ -8,6 +8,7 @@ import subprocess
 import sys
 import tempfile
 from pathlib import Path
+from typing import Any
 
 from mdm_diffusers.formats.gltf_file import MAX_BYTES, Gltf
 
@@ -45,7 +46,21 @@ def read_fbx(path: Path) -> Gltf:
             raise ValueError("it is not a binary FBX file. Export it again as FBX Binary")
     with tempfile.TemporaryDirectory() as scratch:
         _convert(path, Path(scratch, "scene.glb"))
-        return Gltf.read(Path(scratch, "scene.glb"))
+        document = Gltf.read(Path(scratch, "scene.glb"))
+        _join_takes(document, json.loads(Path(scratch, "scene.json").read_bytes()))
+    return document
+
+
+def _join_takes(document: Gltf, takes: dict[str, str]) -> None:
+    """Blender makes a clip for each object that a take keys. Make one of them, with the take's name."""
+    clips: dict[str, dict[str, Any]] = {}
+    for part in document.json.pop("animations", []):
+        name = next((take for action, take in takes.items() if part["name"].startswith(action)), part["name"])
+        clip = clips.setdefault(name, {"name": name, "channels": [], "samplers": []})
+        clip["channels"] += [each | {"sampler": each["sampler"] + len(clip["samplers"])} for each in part["channels"]]
+        clip["samplers"] += part["samplers"]
+    if clips:
+        document.json["animations"] = list(clips.values())
 
 
 def write_fbx(document: Gltf, path: Path, fps: float, takes: dict[str, int], stamp: str) -> None:

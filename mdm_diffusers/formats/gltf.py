@@ -25,6 +25,7 @@ def with_clip(armature: Armature, animation: Animation, name: str, extras: dict[
 
     Every bone is keyed, so that none keeps a pose from the clip before. Other nodes are keyed only if they move.
     """
+    armature, animation = armature.as_stored(animation)
     document = armature.document.copy()
     document.json["animations"] = [clip for clip in document.json.get("animations", []) if clip.get("name") != name]
     clip: dict[str, Any] = {"name": name, "channels": [], "samplers": []}

@@ -5,7 +5,7 @@ A `Rig` has no scale, so the nodes' scales are folded into its offsets: its join
 
 import math
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -17,7 +17,9 @@ from torch.nn.functional import normalize
 
 from mdm_diffusers.formats.bind_pose import in_bind_pose
 from mdm_diffusers.formats.gltf_file import Gltf, expecting_gltf
+from mdm_diffusers.formats.vrm import human_bones
 from mdm_diffusers.motion.rotations import rotate
+from mdm_diffusers.rigs.repair import Repair
 from mdm_diffusers.rigs.rig import MAX_DEPTH, MAX_JOINTS, Animation, Rig
 
 MAX_NODES, MAX_SECONDS, MAX_POSES = 100_000, 3600, 10**7  # poses: frames times joints
@@ -30,9 +32,11 @@ class Armature:
     """The skeleton in a glTF document.
 
     Attributes:
-        nodes: Each joint's node. A root that only gathers several top-level nodes has -1.
-        bones: The joints that belong to a skin.
-        pose: The nodes' own translation, rotation and scale, each (1, joints, 3 or 4).
+        nodes: Each joint's node. A root that only gathers several top-level nodes has -1, as has an added joint.
+        bones: The joints that belong to a skin; in a VRM, those of the humanoid, since physics moves the others.
+        pose: The nodes' own translation, rotation and scale, each (1, joints, 3 or 4), in the order before any repair.
+        humanoid: In a VRM, the joint of each bone that its humanoid map names.
+        repair: Set if `rig` is not the tree that the nodes make, but one with whole limbs.
     """
 
     document: Gltf
@@ -40,12 +44,31 @@ class Armature:
     nodes: tuple[int, ...]
     bones: frozenset[int]
     pose: dict[str, Tensor]
+    humanoid: dict[str, int] = field(default_factory=dict)
+    repair: Repair | None = None
+
+    def repaired(self, repair: Repair) -> "Armature":
+        """The armature with the repaired rig in the place of its own."""
+        return self._reordered(repair.rig, repair.origins, repair)
+
+    def as_stored(self, animation: Animation) -> tuple["Armature", Animation]:
+        """The armature without its repair, and an animation of `rig` as one of that armature."""
+        if not self.repair:
+            return self, animation
+        return self._reordered(self.repair.original, self.repair.places, None), self.repair.undone(animation)
+
+    def _reordered(self, rig: Rig, origins: tuple[int, ...], repair: Repair | None) -> "Armature":
+        nodes = tuple(self.nodes[joint] if joint >= 0 else -1 for joint in origins)
+        humanoid = {name: origins.index(joint) for name, joint in self.humanoid.items()}
+        return Armature(
+            self.document, rig, nodes, frozenset(map(origins.index, self.bones)), self.pose, humanoid, repair
+        )
 
     def to_tracks(self, animation: Animation) -> tuple[Tensor, Tensor]:
         """An animation of `rig` as the nodes' own rotation matrices and translations."""
         stretches = _fold_scales(self.rig.parents, self.pose)[2]
         translations = rotate(torch.linalg.pinv(torch.cat(stretches)), animation.translations)
-        return animation.rotations * _half_turns(self.pose["scale"]), translations
+        return animation.rotations * _flips(self.pose["scale"]), translations
 
 
 @expecting_gltf()
@@ -56,27 +79,36 @@ def clip_names(document: Gltf) -> list[str]:
 
 @expecting_gltf()
 def read_armature(document: Gltf) -> Armature:
-    """The skeleton of the largest skin, in its bind pose, with the nodes above it; or the largest tree of nodes."""
+    """The skeleton of the largest skin, in its bind pose, with the nodes above it; or the largest tree of nodes.
+
+    A VRM's is that of its humanoid, and rests as its nodes do, which the format requires to be a T-pose.
+    """
     all_nodes = document.json.get("nodes", [])
     skins = sorted(document.json.get("skins", []), key=lambda skin: len(skin["joints"]))
     largest = set(skins[-1]["joints"] if skins else ())
     skinned = largest.union(*(skin["joints"] for skin in skins if largest.intersection(skin["joints"])))
+    skinned = set((humanoid := human_bones(document)).values()) or skinned
     nodes, parents = _skeleton(all_nodes, skinned)
     entries = [all_nodes[node] if node >= 0 else {"name": "Scene"} for node in nodes]
     names = tuple(str(entry.get("name") or f"node{node}") for node, entry in zip(nodes, entries, strict=True))
-    transforms = [_transform(entry) for entry in entries]
-    pose = {path: torch.from_numpy(np.stack([own[path] for own in transforms]))[None] for path in _DEFAULTS}
+    pose = _pose(entries)
     rotations, translations, _ = _fold_scales(parents, pose)
     rig = Rig(names, parents, translations[0], rotations[0])
-    if skins and "inverseBindMatrices" in skins[-1] and "meshopt" not in str(document.json.get("extensionsUsed")):
+    is_readable = skins and "meshopt" not in str(document.json.get("extensionsUsed"))
+    if is_readable and "inverseBindMatrices" in skins[-1] and not humanoid:
         matrices = torch.from_numpy(document.array(skins[-1]["inverseBindMatrices"]).reshape(-1, 4, 4)).mT
-        rig = in_bind_pose(rig, pose, {nodes.index(node): matrices[i] for i, node in enumerate(skins[-1]["joints"])})
-    return Armature(document, rig, tuple(nodes), frozenset(map(nodes.index, skinned)), pose)
+        inverse_binds = {nodes.index(node): matrices[i] for i, node in enumerate(skins[-1]["joints"])}
+        rig = in_bind_pose(rig, pose, inverse_binds, _mesh_spaces(document, skins[-1]))
+    humanoid = {name: nodes.index(node) for name, node in humanoid.items()}
+    return Armature(document, rig, tuple(nodes), frozenset(map(nodes.index, skinned)), pose, humanoid)
 
 
 @expecting_gltf()
-def read_clip(armature: Armature, clip: str | None = None) -> Animation:
-    """A clip, sampled evenly from its first key to its last, at 20 to 60 fps and on its keys where they allow."""
+def read_clip(armature: Armature, clip: str | None = None, own_rate: bool = False) -> Animation:
+    """A clip, sampled evenly from its first key to its last, at 20 to 60 fps and on its keys where they allow.
+
+    With `own_rate`, a clip that is keyed evenly at 10 to 240 fps is sampled at that rate.
+    """
     document, names = armature.document, clip_names(armature.document)
     if not names:
         raise ValueError("it has no animation. Export it with its clips")
@@ -87,7 +119,7 @@ def read_clip(armature: Armature, clip: str | None = None) -> Animation:
     if not tracks:
         raise ValueError("the clip does not move the skeleton. Choose another, or bake it onto the bones")
     keys = {index: document.array(index).astype(float) for index in {track["input"] for track in tracks.values()}}
-    times, fps = _frame_times(list(keys.values()), len(armature.nodes))
+    times, fps = _frame_times(list(keys.values()), len(armature.nodes), own_rate)
     pose = {path: values.repeat(len(times), 1, 1) for path, values in armature.pose.items()}
     for (path, joint), track in tracks.items():
         values, kind = document.array(track["output"]), track.get("interpolation", "LINEAR")
@@ -109,6 +141,26 @@ def moving_clips(armature: Armature) -> list[str]:
             np.ptp(document.array(keys["output"]), axis=0).max() > 1e-4 for keys in _tracks(armature, index).values()
         )
     ]
+
+
+def _mesh_spaces(document: Gltf, skin: dict[str, Any]) -> list[tuple[Tensor, Tensor]]:
+    """The rotation and the position in the scene of the first few nodes whose meshes have this skin."""
+    nodes, spaces = document.json["nodes"], []
+    meshes = [
+        index for index, node in enumerate(nodes) if "skin" in node and document.json["skins"][node["skin"]] is skin
+    ]
+    lineages = _lineages(nodes)
+    for lineage in (lineages[mesh] for mesh in meshes[:8]):
+        parents = tuple(range(-1, len(lineage) - 1))
+        rotations, translations, _ = _fold_scales(parents, _pose([nodes[node] for node in lineage]))
+        rotation, position = Rig(("",) * len(lineage), parents, translations[0], rotations[0]).at_rest().world()
+        spaces.append((rotation[0, -1], position[0, -1]))
+    return spaces
+
+
+def _pose(nodes: list[dict[str, Any]]) -> dict[str, Tensor]:
+    transforms = [_transform(node) for node in nodes]
+    return {path: torch.from_numpy(np.stack([own[path] for own in transforms]))[None] for path in _DEFAULTS}
 
 
 def _tracks(armature: Armature, clip: int) -> dict[tuple[str, int], dict[str, Any]]:
@@ -175,17 +227,17 @@ def _transform(node: dict[str, Any]) -> dict[str, np.ndarray]:
     return own
 
 
-def _half_turns(scales: Tensor) -> Tensor:
-    """The rotation in negative scales (..., 3), as factors (..., 1, 3) for a matrix's columns."""
+def _flips(scales: Tensor) -> Tensor:
+    """The rotation by 180° that negative scales (..., 3) amount to, as factors (..., 1, 3) for a matrix's columns."""
     signs = torch.where(scales < 0, -1.0, 1.0)
     return (signs * signs.prod(dim=-1, keepdim=True))[..., None, :]
 
 
 def _fold_scales(parents: tuple[int, ...], pose: dict[str, Tensor]) -> tuple[Tensor, Tensor, list[Tensor]]:
     """Rotations and translations that need no scale, and the matrices by which each translation was stretched."""
-    turns = _half_turns(pose["scale"])
-    rotations = roma.unitquat_to_rotmat(normalize(pose["rotation"], dim=-1)).mul_(turns)
-    scales = pose["scale"][..., None, :] * turns
+    flips = _flips(pose["scale"])
+    rotations = roma.unitquat_to_rotmat(normalize(pose["rotation"], dim=-1)).mul_(flips)
+    scales = pose["scale"][..., None, :] * flips
     passed_on = {-1: torch.eye(3)[None]}
     for joint, parent in enumerate(parents):
         if joint in parents:
@@ -197,14 +249,15 @@ def _fold_scales(parents: tuple[int, ...], pose: dict[str, Tensor]) -> tuple[Ten
     return rotations, translations, stretches
 
 
-def _frame_times(keys: list[np.ndarray], joints: int) -> tuple[np.ndarray, float]:
+def _frame_times(keys: list[np.ndarray], joints: int, own_rate: bool) -> tuple[np.ndarray, float]:
     if any(times.ndim != 1 or (np.diff(times) < 0).any() for times in keys):
         raise ValueError("its key times are out of order. Export it again")
     start = min(times[0] for times in keys)
     seconds = max(times[-1] for times in keys) - start
     steps = np.diff(np.unique(max(keys, key=len)))
     rate = 1 / max(float(np.median(steps)), 1e-4) if len(steps) else 30
-    rate = rate * math.ceil(19.9 / rate) / math.ceil(rate / 61)
+    if not (own_rate and 9.9 < rate < 241 and len(steps) and np.ptp(steps) * rate < 0.05):
+        rate = rate * math.ceil(19.9 / rate) / math.ceil(rate / 61)
     if seconds > MAX_SECONDS or seconds * rate * joints > MAX_POSES:
         raise ValueError(f"the clip lasts {seconds:.0f} s, which is too long for {joints} joints. Split it into takes")
     intervals = round(seconds * rate)
@@ -229,6 +282,6 @@ def _sample(keys: np.ndarray, values: np.ndarray, kind: str, times: np.ndarray) 
     if values.shape[-1] == 3:
         return torch.lerp(first, second, share)
     cosine = (normalize(first, dim=-1) * normalize(second, dim=-1)).sum(dim=-1, keepdim=True)
-    turn = cosine.abs().clamp(max=1).acos() / math.pi  # a slerp, up to its length
+    angle = cosine.abs().clamp(max=1).acos() / math.pi  # a slerp, up to its length
     second = torch.where(cosine < 0, -second, second)
-    return (1 - share) * ((1 - share) * turn).sinc() * first + share * (share * turn).sinc() * second
+    return (1 - share) * ((1 - share) * angle).sinc() * first + share * (share * angle).sinc() * second

@@ -5,46 +5,53 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-import numpy as np
-import torch
-
 from mdm_diffusers.files import PathLike, as_path
-from mdm_diffusers.formats.bvh_reader import BvhTake
+from mdm_diffusers.formats.arrays import read_npy
+from mdm_diffusers.formats.body_models import read_npz
+from mdm_diffusers.formats.bvh_reader import BvhFile
 from mdm_diffusers.formats.fbx import read_fbx
 from mdm_diffusers.formats.gltf_file import Gltf
 from mdm_diffusers.formats.gltf_reader import Armature, clip_names, moving_clips, read_armature, read_clip
-from mdm_diffusers.motion.features import NUM_FEATURES, features_to_joints, to_canonical_skeleton
+from mdm_diffusers.formats.vrm import body_parts
+from mdm_diffusers.motion.features import to_canonical_skeleton
 from mdm_diffusers.motion.motion import FPS, Motion
-from mdm_diffusers.motion.skeleton import NUM_JOINTS
 from mdm_diffusers.retarget.recording import Recording
 from mdm_diffusers.retarget.to_motion import to_motion
 from mdm_diffusers.rigs.calibration import count_calibration_frames
-from mdm_diffusers.rigs.humanoid import Recognition, recognise
+from mdm_diffusers.rigs.humanoid import Recognition, check_size, recognise
 from mdm_diffusers.rigs.mapping import RigMapping, mapping_beside, read_mapping
-from mdm_diffusers.rigs.rig import Take
+from mdm_diffusers.rigs.repair import Repair, repair_limbs
+from mdm_diffusers.rigs.rig import RigFrames
 
 MAX_FILE_BYTES = 2**30
-DOCUMENT_READERS: dict[str, Callable[[Path], Gltf]] = {".glb": Gltf.read, ".gltf": Gltf.read, ".fbx": read_fbx}
-LOADERS = (".bvh", *DOCUMENT_READERS, ".npy")
+DOCUMENT_READERS: dict[str, Callable[[Path], Gltf]] = dict.fromkeys((".glb", ".gltf", ".vrm", ".vrma"), Gltf.read)
+DOCUMENT_READERS[".fbx"] = read_fbx
+LOADERS = (".bvh", *DOCUMENT_READERS, ".npy", ".npz")
 
 
 @dataclass(frozen=True)
 class Performance:
-    """A take, the person in it, and the first frame that is not a calibration pose."""
+    """A file's frames, and the person in them.
 
-    take: Take
+    Attributes:
+        take: The frames, on the rig with whole limbs that `repair` describes.
+        first: The first frame that is not a calibration pose.
+    """
+
+    take: RigFrames
     found: Recognition
     first: int
+    repair: Repair
 
 
 def load_motion(
     path: PathLike, *, clip: str | None = None, mapping: PathLike | RigMapping | None = None, fps: float | None = FPS
 ) -> Motion:
-    """Read any humanoid's motion from BVH, glTF or FBX, or a `.npy` of HumanML3D joints or features at 20 fps.
+    """Read any humanoid's motion from BVH, glTF, VRM or FBX, or from the `.npy` and `.npz` of other generators.
 
     Args:
         path: The file.
-        clip: The name of the clip, if a glTF or FBX file holds several. By default, one that has the file's name.
+        clip: The clip's name or, in an array, its number, if there are several. By default, one named as the file.
         mapping: A mapping file that overrides what is recognised. By default, the one beside `path`, if any.
         fps: The result's frame rate. None keeps the file's own.
 
@@ -55,9 +62,9 @@ def load_motion(
     path = as_path(path)
     with opening(path, clip, mapping) as overrides:
         if path.suffix.lower() == ".npy":
-            motion = _load_npy(path)
+            motion = read_npy(path, overrides)
         else:
-            performance = study(read_take(path, overrides), overrides)
+            performance = study(*read_take(path, overrides, own_rate=fps is None))
             motion = to_motion(performance.take, performance.found, performance.first, fps)
             if fps is None:
                 return Recording.of(motion, performance.take, performance.first)
@@ -77,7 +84,7 @@ def opening(path: Path, clip: str | None, mapping: PathLike | RigMapping | None)
             raise ValueError(f"its extension is unknown. Use one of {', '.join(LOADERS)}")
         if path.stat().st_size > MAX_FILE_BYTES:
             raise ValueError("it is larger than 1 GiB. Split it into shorter takes")
-        if clip is not None and path.suffix.lower() not in DOCUMENT_READERS:
+        if clip is not None and path.suffix.lower() == ".bvh":
             raise ValueError("it holds a single clip, with no name. Leave out the clip")
         yield overrides if clip is None else replace(overrides, clip=clip)
     except (ValueError, OSError) as error:
@@ -85,13 +92,30 @@ def opening(path: Path, clip: str | None, mapping: PathLike | RigMapping | None)
         raise ValueError(f"Cannot read {path}{using}: {str(error).rstrip('.')}.") from None
 
 
-def read_take(path: Path, mapping: RigMapping) -> Take:
-    if reader := DOCUMENT_READERS.get(path.suffix.lower()):
-        armature = read_armature(reader(path))
-        return read_clip(armature, mapping.clip or default_clip(armature, path))
-    if not (take := BvhTake(path, mapping.fps)).num_frames:
+def read_take(path: Path, mapping: RigMapping, own_rate: bool = False) -> tuple[RigFrames, RigMapping]:
+    """The frames of a rigged file or an `.npz`, and the mapping with what the file itself says added to it."""
+    if path.suffix.lower() == ".npz":
+        return read_npz(path, mapping)
+    if path.suffix.lower() in DOCUMENT_READERS:
+        armature, mapping = open_armature(path, mapping)
+        return read_clip(armature, mapping.clip or default_clip(armature, path), own_rate), mapping
+    if not (take := BvhFile(path, mapping.fps)).num_frames:
         raise ValueError("it has no frames, so it is cut off or only a skeleton. Export it with its motion")
-    return take
+    return take, mapping
+
+
+def open_armature(path: Path, mapping: RigMapping) -> tuple[Armature, RigMapping]:
+    """The skeleton of a glTF, VRM or FBX file, and the mapping with a VRM's own humanoid map under it."""
+    armature = read_armature(DOCUMENT_READERS[path.suffix.lower()](path))
+    if not (armature.bones or mapping.joints or clip_names(armature.document)):  # rigid parts may yet make a person
+        try:
+            study(armature.rig.at_rest(), mapping)
+        except ValueError:
+            raise ValueError(
+                "it has no skeleton. Rig the mesh, as in Blender or Mixamo, and export it with its skin"
+            ) from None
+    joints = body_parts(armature.humanoid)
+    return armature, replace(mapping, joints=joints | mapping.joints, up=mapping.up or ("+y" if joints else None))
 
 
 def default_clip(armature: Armature, path: Path) -> str | None:
@@ -103,40 +127,20 @@ def default_clip(armature: Armature, path: Path) -> str | None:
     return moving[0] if len(moving) == 1 else None
 
 
-def skeleton_take(path: Path, fps: float | None) -> Take:
+def skeleton_take(path: Path, fps: float | None) -> RigFrames:
     """A BVH file's frames, or its rest pose if it has none."""
-    take = BvhTake(path, fps)
+    take = BvhFile(path, fps)
     return take if take.num_frames else take.rig.at_rest()
 
 
-def study(take: Take, mapping: RigMapping) -> Performance:
+def study(take: RigFrames, mapping: RigMapping) -> Performance:
+    """Find the person in a take, and where the performance starts."""
+    check_size(take.rig)
     first = count_calibration_frames(take) if mapping.skip_frames is None else mapping.skip_frames
     if first >= take.num_frames:
         raise ValueError(f"it has {take.num_frames} frames, and skip_frames is {first}. Skip fewer")
-    return Performance(take, recognise(take, replace(mapping, skip_frames=first)), first)
-
-
-def _read_array(path: Path) -> torch.Tensor:
-    try:
-        return torch.from_numpy(np.array(np.lib.format.open_memmap(path, mode="r"), dtype=np.float32))
-    except (ValueError, TypeError):
-        raise ValueError("it is not a whole .npy array of numbers. Save it again with numpy.save") from None
-
-
-def stored_features(path: Path) -> torch.Tensor | None:
-    """The features (frames, 263) of a file that holds them as such, exactly."""
-    array = _read_array(path) if path.suffix.lower() == ".npy" else None
-    return array if array is not None and array.shape[1:] == (NUM_FEATURES,) else None
-
-
-def _load_npy(path: Path) -> Motion:
-    array = _read_array(path)
-    if not array.isfinite().all():
-        raise ValueError("it holds a value that is not finite. Repair or cut those frames")
-    if array.shape[1:] == (NUM_FEATURES,):
-        return Motion(features_to_joints(array))
-    if array.shape[1:] == (NUM_JOINTS, 3):
-        with path.open("rb") as file:  # an export at another rate than 20 fps has that rate as a second array
-            np.load(file)
-            return Motion(array, float(np.load(file)) if file.peek(6).startswith(b"\x93NUMPY") else FPS)
-    raise ValueError(f"its shape is {tuple(array.shape)}. Save joints (frames, 22, 3) or features (frames, 263)")
+    repair = repair_limbs(take.rig, mapping.indices(take.rig.names))
+    if repair.rig is not take.rig:
+        take = repair.applied(take.select(range(take.num_frames)))
+    found = recognise(take, replace(mapping, skip_frames=first, joints={**repair.parts}))
+    return Performance(take, found, first, repair)

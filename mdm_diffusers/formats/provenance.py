@@ -46,7 +46,7 @@ def check_replaceable(path: Path, character: Path | None, clips: Collection[str]
     if (held := _stamped(path)) is None:
         raise refusal(path, "was made or changed by another program")
     its_character, *its_clips = held
-    if its_character not in (None, character and character.name):
+    if its_character and its_character != (character and character.name):
         raise refusal(path, f"holds the character {its_character}, which the new file would not")
     if clips is not None:
         check_clips_kept(path, its_clips, clips)

@@ -76,6 +76,8 @@ def _write_bvh(clips: Collection[AnimatedClip], path: Path, character: Character
         figure, has_root = character.figure, any(clip.has_root_motion for clip in clips)
         top = reduce(animation.rig.fork, figure.loose, figure.root() if has_root else figure.hips)
         animation = without_rest_rotations(animation, top)
+    elif character:
+        animation = character.repair.undone(animation)
     own_skeleton = character is not None and character.armature is None
     write_bvh(animation, path, scale=1 if own_skeleton else 100, own_skeleton=own_skeleton)
 

@@ -8,11 +8,13 @@ from pathlib import Path
 
 from mdm_diffusers.files import PathLike, as_path, check_file_name, check_writable
 
-EXTENSIONS = (".bvh", ".glb", ".html", ".mp4", ".gif", ".png", ".npy")  # these need no other program
-RIGGED = (".glb", ".fbx", ".bvh")
+EXTENSIONS = (".bvh", ".glb", ".html", ".mp4", ".gif", ".png", ".npy", ".vrma")  # these need no other program
+RIGGED = (".glb", ".fbx", ".bvh", ".vrm", ".vrma")
 POSED = (*RIGGED, ".html")  # these hold a skeleton
-SETS = (".glb", ".fbx", ".html", ".png")  # these hold several clips
-CHARACTERS = {".glb": POSED, ".gltf": POSED, ".fbx": POSED, ".bvh": (".bvh",)}  # and what each can be written as
+SETS = (".glb", ".fbx", ".vrm", ".html", ".png")  # these hold several clips
+_FOR_ANY = (".glb", ".fbx", ".bvh", ".html")
+# What each kind of character can be written as.
+CHARACTERS = {".glb": _FOR_ANY, ".gltf": _FOR_ANY, ".fbx": _FOR_ANY, ".vrm": POSED, ".bvh": (".bvh",)}
 T_POSE_CLIP = "T-Pose"
 MAX_SHEET_ROWS = 200
 FPS_RANGE = (4, 240)
@@ -47,10 +49,12 @@ def check_output(
         raise ValueError(f"Cannot write {path}: {error.strerror}. Choose another folder or name.") from None
     if root_motion not in (False, True, "vertical"):
         raise ValueError(f'root_motion must be True, False or "vertical", not {root_motion!r}.')
-    if t_pose and (kind not in POSED or T_POSE_CLIP in (clips or ())):
-        raise ValueError(f"The T-pose needs one of {', '.join(POSED)}, and no other clip named {T_POSE_CLIP}.")
-    if root_motion and kind not in (*POSED, ".png"):
-        raise ValueError(f"A {kind} file has no root bone. Write {', '.join(RIGGED)}, or omit root motion.")
+    if t_pose and (kind not in (*_FOR_ANY, ".vrm") or T_POSE_CLIP in (clips or ())):
+        raise ValueError(f"The T-pose needs one of {', '.join(_FOR_ANY)}, and no other clip named {T_POSE_CLIP}.")
+    if root_motion and kind not in (*_FOR_ANY, ".vrm", ".png"):
+        raise ValueError(f"A {kind} file has no root bone. Write {', '.join(_FOR_ANY)}, or omit root motion.")
+    if kind == ".vrm" and character is None:
+        raise ValueError("A .vrm file is an avatar. Name yours as the character, or write a .vrma for any avatar.")
     if character is not None:
         check_character(character)
         character = as_path(character)

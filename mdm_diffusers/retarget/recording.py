@@ -6,7 +6,7 @@ import torch
 
 from mdm_diffusers.motion.motion import Motion
 from mdm_diffusers.motion.signals import interpolated, interpolated_rotations
-from mdm_diffusers.rigs.rig import Animation, Rig, Take
+from mdm_diffusers.rigs.rig import Animation, Rig, RigFrames
 
 
 @dataclass(frozen=True, eq=False)
@@ -16,10 +16,10 @@ class Recording(Motion):
     Anything made from it, even by `dataclasses.replace`, has no take.
     """
 
-    _take: tuple[Take, int, float] | None = field(default=None, init=False, repr=False)
+    _take: tuple[RigFrames, int, float] | None = field(default=None, init=False, repr=False)
 
     @classmethod
-    def of(cls, motion: Motion, take: Take, first: int) -> "Recording":
+    def of(cls, motion: Motion, take: RigFrames, first: int) -> "Recording":
         """`motion` must hold every frame of `take` from `first` on."""
         recording = cls(**vars(motion))
         object.__setattr__(recording, "_take", (take, first, recording._checksum()))

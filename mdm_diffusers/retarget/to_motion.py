@@ -15,7 +15,7 @@ from mdm_diffusers.motion.rotations import rotate
 from mdm_diffusers.retarget.hands import find_hand
 from mdm_diffusers.rigs.body import Humanoid, bone, leftward, middle, trunk
 from mdm_diffusers.rigs.humanoid import Recognition
-from mdm_diffusers.rigs.rig import Rig, Take
+from mdm_diffusers.rigs.rig import Rig, RigFrames
 from mdm_diffusers.rigs.t_pose import LIMB_BONES
 
 LEG_LENGTH = float(sk.BONE_LENGTHS[[sk.L_KNEE, sk.L_ANKLE, sk.R_KNEE, sk.R_ANKLE]].sum()) / 2
@@ -26,7 +26,7 @@ _SPINE_HEIGHTS = {sk.SPINE1: 0.49, sk.SPINE2: 0.67}
 WIDEST_HIPS, _LONGEST_TRUNK = 0.22, 0.75
 
 
-def to_motion(take: Take, found: Recognition, first: int = 0, fps: float | None = FPS) -> Motion:
+def to_motion(take: RigFrames, found: Recognition, first: int = 0, fps: float | None = FPS) -> Motion:
     """The take from frame `first` on, on the canonical skeleton, in metres and on the floor.
 
     Its frame rate is the take's, or a fraction of it that is still ample for resampling to `fps`, if that is given.

@@ -20,6 +20,8 @@ _SHORTLIST = 5
 
 def find_humanoid(rig: Rig, positions: Tensor, rest: Tensor, mapping: RigMapping) -> Humanoid:
     """The person in `rig`, given some poses (frames, joints, 3) and the rest pose. Raises `ValueError` if none."""
+    if len(rig.names) < 12:
+        raise _not_a_person("it has too few joints for four limbs")
     finder, given = LimbFinder(rig, positions), mapping.indices(rig.names)
     parts = given
     if not all(part in given for limb in _LIMB_PARTS for part in limb):

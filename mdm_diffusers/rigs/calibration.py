@@ -2,13 +2,13 @@
 
 import torch
 
-from mdm_diffusers.rigs.rig import Take
+from mdm_diffusers.rigs.rig import RigFrames
 
 _LONGEST_HOLD = 120
 _FOLLOWING = 10
 
 
-def count_calibration_frames(take: Take) -> int:
+def count_calibration_frames(take: RigFrames) -> int:
     """How many frames open the take before the body jumps, faster than it ever moves just afterwards."""
     opening = take.select(range(min(take.num_frames, _LONGEST_HOLD + _FOLLOWING + 2)))
     positions = opening.world()[1]

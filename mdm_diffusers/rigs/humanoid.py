@@ -10,18 +10,18 @@ from mdm_diffusers.rigs.anatomy import find_humanoid
 from mdm_diffusers.rigs.axes import DIRECTIONS, find_up, rest_axes
 from mdm_diffusers.rigs.body import Humanoid, Limb, handedness, limb_length
 from mdm_diffusers.rigs.mapping import AXES, RigMapping
-from mdm_diffusers.rigs.rig import MAX_DEPTH, MAX_JOINTS, Take, spread
+from mdm_diffusers.rigs.rig import MAX_DEPTH, MAX_JOINTS, Rig, RigFrames, spread
 from mdm_diffusers.rigs.t_pose import t_pose_from_motion, t_pose_from_rest
 
-__all__ = ["Humanoid", "Limb", "Recognition", "recognise"]
+__all__ = ["Humanoid", "Limb", "Recognition", "check_size", "recognise"]
 
 
 @dataclass(frozen=True, eq=False)
 class Recognition:
     """What import and export know about a rig.
 
-    A joint that has turned by `turn` from the T-pose, in canonical axes, has the world rotation
-    `axes @ turn @ axes.T @ t_pose[joint]` in the rig's world.
+    A joint whose rotation from the T-pose is `rotation`, in canonical axes, has the world rotation
+    `axes @ rotation @ axes.T @ t_pose[joint]` in the rig's world.
 
     Attributes:
         body: Where the parts are. A part that the rig lacks repeats a neighbour: with no neck, `neck` is `head`; with
@@ -41,11 +41,15 @@ class Recognition:
     stands_at_rest: bool
 
 
-def recognise(animation: Take, mapping: RigMapping | None = None) -> Recognition:
-    """Find the person in an animation, or in `rig.at_rest()`. Raises `ValueError` with the cause if there is none."""
-    rig, mapping = animation.rig, mapping or RigMapping()
+def check_size(rig: Rig) -> None:
+    """Raise `ValueError` if a rig is too large to search for a person."""
     if len(rig.names) > MAX_JOINTS or max(len(rig.lineage(joint)) for joint in range(len(rig.names))) > MAX_DEPTH:
         raise ValueError(f"it has over {MAX_JOINTS} joints, or over {MAX_DEPTH} in a row. Export only the body")
+
+
+def recognise(animation: RigFrames, mapping: RigMapping | None = None) -> Recognition:
+    """Find the person in an animation, or in `rig.at_rest()`. Raises `ValueError` with the cause if there is none."""
+    rig, mapping = animation.rig, mapping or RigMapping()
     first = min(mapping.skip_frames or 0, animation.num_frames - 1)
     rotations, positions = animation.select(spread(range(first, animation.num_frames), 300)).world()
     rest_rotations, rest = (values[0] for values in rig.at_rest().world())

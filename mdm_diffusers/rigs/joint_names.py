@@ -15,7 +15,7 @@ _SIDE = re.compile("left|right|左|右|\\b[lr]\\b|^[lr](?=hip|femur|tibia|thigh|
 _PARTS = {
     "upper_arm": "up(per)?arm|shldr|humerus",
     "forearm": "(fore|lo|low|lower)arm|elbow|radius",
-    "hand": "hand|wrist",
+    "hand": "hand|wrist|fist",
     "thigh": "up(per)?leg|thigh|femur",
     "shin": "(lo|low|lower)leg|shin|calf|knee|tibia",
     "foot": "foot|ankle",

@@ -57,7 +57,9 @@ class LimbFinder:
         tip = lower
         while self._branches[tip] and (tip == lower or self._lengths[tip] < self._tiny):
             tip = self._branches[tip][0]
-        tip = next((joint for joint in self.rig.subtree(lower)[1:] if self.hints[joint].part == "toe"), tip)
+        # A helper beside the toe joint, such as ToeBaseShareBone, has no children and a longer name.
+        toes = [joint for joint in self.rig.subtree(lower)[1:] if self.hints[joint].part == "toe"]
+        tip = min(toes, key=lambda joint: (not self.rig.children[joint], len(self.hints[joint].stem)), default=tip)
         return Limb(max(self.rig.parents[upper], 0), upper, middle, lower, tip)
 
     def _match(self, pairs: Iterable[tuple[int, int]]) -> Iterator[tuple[int, int]]:

@@ -103,8 +103,8 @@ class Animation:
         return torch.stack(rotations, dim=1), torch.stack(positions, dim=1)
 
 
-class Take(Protocol):
-    """An `Animation`, or a file that converts only the frames and joints that are asked for."""
+class RigFrames(Protocol):
+    """Frames of a rig's motion: an `Animation`, or a file that converts only the frames and joints asked for."""
 
     @property
     def rig(self) -> Rig: ...

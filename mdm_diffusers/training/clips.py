@@ -11,8 +11,9 @@ import torch
 from torch import Tensor
 from tqdm.auto import tqdm
 
+from mdm_diffusers.formats.arrays import stored_features
 from mdm_diffusers.formats.gltf_reader import clip_names
-from mdm_diffusers.formats.load import DOCUMENT_READERS, LOADERS, load_motion, opening, stored_features
+from mdm_diffusers.formats.load import DOCUMENT_READERS, LOADERS, load_motion, opening
 from mdm_diffusers.motion.features import features_to_joints, joints_to_features
 from mdm_diffusers.motion.kinematics import bone_directions, posed
 from mdm_diffusers.motion.motion import FPS, Motion

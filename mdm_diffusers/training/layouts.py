@@ -18,6 +18,7 @@ _TAKE_NAME = re.compile(rf"(?P<style>.+)_(?P<take>{'|'.join(MOVEMENTS)}|TR\d)(_\
 _100STYLE_FPS = 60
 _SPLITS = ("train", "test", "val", "valid", "validation", "dev", "eval")
 _COLUMNS = ("file_name", "text", "caption", "start", "end", "split")
+_NO_MOTION = re.compile(r"(mean|std)\.npy|(shape|.*_stagei)\.npz", re.I)  # HumanML3D's statistics, and AMASS's bodies
 _METADATA = ("metadata.csv", "metadata.tsv", "metadata.jsonl", "metadata.json", "metadata.txt")
 
 
@@ -60,13 +61,13 @@ def list_entries(folder: Path, split: str, style: str | None, problems: list[str
 
 
 def _motion_files(folder: Path) -> list[Path]:
-    """Hidden files are left out, such as the ._ twins that macOS adds to archives; so are HumanML3D's statistics."""
+    """Hidden files are left out, such as the ._ twins that macOS adds to archives."""
     return sorted(
         path
         for path in folder.rglob("*")
         if path.suffix.lower() in LOADERS
         and not path.is_dir()
-        and path.name.lower() not in ("mean.npy", "std.npy")
+        and not _NO_MOTION.fullmatch(path.name)
         and not any(part.startswith(".") for part in path.relative_to(folder).parts)
     )
 

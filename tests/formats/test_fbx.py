@@ -15,6 +15,7 @@ from scipy.spatial.transform import Rotation
 
 from mdm_diffusers import Motion, export_motion, load_motion
 from mdm_diffusers.formats import fbx
+from mdm_diffusers.formats.gltf_file import Gltf
 from mdm_diffusers.formats.gltf_reader import clip_names
 
 WALK = Motion(turned(walk(20)[0], 30))
@@ -27,6 +28,21 @@ armature = bpy.data.objects["Armature"]
 heads = {bone.name: armature.matrix_world @ bone.head for bone in armature.pose.bones}
 text = json.dumps({name: (x, z, -y) for name, (x, y, z) in heads.items()})
 pathlib.Path(sys.argv[-1]).with_suffix(".json").write_text(text)
+"""
+BIPED = """
+import sys, bpy
+bpy.ops.wm.read_factory_settings(use_empty=True)
+bpy.context.scene.render.fps = 20
+bpy.ops.import_scene.gltf(filepath=sys.argv[-2])
+armature = next(item for item in bpy.data.objects if item.type == "ARMATURE")
+armature.name = "Bip01"
+bpy.ops.object.empty_add()
+for frame in (0, 19):
+    bpy.context.object.location.x = frame
+    bpy.context.object.keyframe_insert("location", frame=frame)
+bpy.context.scene.name, bpy.context.scene.frame_start, bpy.context.scene.frame_end = "Walk", 0, 19
+options = {"bake_anim_use_all_actions": False, "bake_anim_use_nla_strips": False, "bake_anim_simplify_factor": 0}
+bpy.ops.export_scene.fbx(filepath=sys.argv[-1], armature_nodetype="ROOT", add_leaf_bones=False, **options)
 """
 TEXTURED_CUBES = """
 import sys, bpy
@@ -90,6 +106,34 @@ def test_textures_are_taken_only_from_the_files_folder(blender, tmp_path):
     command = [*fbx.blender_command()[:-1], tmp_path / "make.py", "--", tmp_path / "in/a.fbx", *pictures]
     subprocess.run(command, check=True, capture_output=True)
     assert [Path(image["name"]).stem for image in fbx.read_fbx(tmp_path / "in/a.fbx").json["images"]] == ["near"]
+
+
+def test_a_root_bone_stays_a_bone_and_a_take_is_one_clip(blender, tmp_path):
+    path = tmp_path / "biped.fbx"
+    export_motion(WALK, tmp_path / "clips.glb")
+    (tmp_path / "make.py").write_text(BIPED)
+    command = [*fbx.blender_command()[:-1], tmp_path / "make.py", "--", tmp_path / "clips.glb", path]
+    subprocess.run(command, check=True, capture_output=True)
+    document = fbx.read_fbx(path)
+    assert clip_names(document) == ["Walk"]
+    document.write(tmp_path / "biped.glb")
+    assert distances(load_motion(tmp_path / "biped.glb", clip="Walk").joints, WALK.joints).mean() < 0.01
+    document = fbx.read_fbx(export_motion(WALK, tmp_path / "again.fbx", character=path))
+    assert "Bip01" in [document.json["nodes"][node]["name"] for node in document.json["skins"][0]["joints"]]
+
+
+def test_hips_straight_above_the_root_still_travel_and_attachments_stay_in_place(blender, tmp_path):
+    document = Gltf.read(export_motion(WALK, tmp_path / "hero.glb", root_motion=True))
+    nodes = document.json["nodes"]
+    hand = next(node for node in nodes if node["name"] == "LeftHand")
+    hand["children"].append(document.add("nodes", name="Socket", translation=[0.1, 0.02, 0]))
+    nodes[1]["translation"][::2] = 0, 0
+    next(node for node in nodes if node["name"] == "Armature")["scale"] = [10] * 3
+    del document.json["skins"][0]["inverseBindMatrices"]
+    document.write(hero := tmp_path / "hero.glb")
+    fbx.read_fbx(export_motion(WALK, tmp_path / "a.fbx", character=hero)).write(tmp_path / "back.glb")
+    expected, found = play(export_motion(WALK, tmp_path / "a.glb", character=hero)), play(tmp_path / "back.glb")
+    assert distances(points(found, ["Hips", "Socket"]), points(expected, ["Hips", "Socket"])).max() < 0.01
 
 
 def test_a_damaged_file_is_reported(blender, tmp_path):
