@@ -70,7 +70,7 @@ def blender():
 
 def test_the_mannequin_loads_back(blender, tmp_path):
     path = export_motion(WALK, tmp_path / "-a é.fbx", 30)
-    assert distances(load_motion(path).joints, WALK.joints[:19]).mean() < 0.01
+    assert distances(load_motion(path).joints[:20], WALK.joints).mean() < 0.01
 
 
 def test_names_scale_and_rest_pose_survive_the_way_out_and_in(blender, tmp_path):

@@ -91,7 +91,7 @@ def test_the_motion_may_have_another_up_than_the_rest_pose(path, tilt, rest, act
 
 def test_a_floor_away_from_zero_still_shows_which_way_is_up(path):
     """A walk on the spot, whose motion alone is Z-up, with the hips at the origin."""
-    animation = read_bvh(export_motion(Motion(walk(40)[0]), path, in_place=True))
+    animation = read_bvh(export_motion(Motion(walk(40)[0]), path, in_place=True, overwrite=True))
     animation.rotations[:, 0] = (tilt := torch.tensor(Z_UP).float()) @ animation.rotations[:, 0]
     animation.translations[:, 0] = (animation.translations[:, 0] - animation.translations[0, 0]) @ tilt.T
     assert recognise(animation).axes[2, 1] > 0.999
