@@ -49,7 +49,7 @@ def generate(
     request = sampling.applied_to(Request(segments, constraints_of(_waypoints(path), speed), loop))
     destination.check()
 
-    from mdm_diffusers.pipeline.clip_set import generate_for
+    from mdm_diffusers.pipeline.performer import generate_for
 
     pipe = sampling.load(row.style for row in rows)
     motion = generate_for(destination.performer, pipe, request, **sampling.arguments())

@@ -4,6 +4,7 @@ The gap to that pose is added to the clip and faded out, so the action itself ke
 gap while it is in the air, and takes a step for it if it has none of its own. Motions are at 20 fps.
 """
 
+import math
 from dataclasses import replace
 
 import roma
@@ -13,16 +14,26 @@ from torch.nn.functional import pad
 
 from mdm_diffusers.motion import skeleton as sk
 from mdm_diffusers.motion.fingers import fingers_of
-from mdm_diffusers.motion.kinematics import ANKLES, TOES, WRISTS, aligned_rotations, local_rotations, rotations_of
+from mdm_diffusers.motion.kinematics import (
+    ANKLES,
+    TOES,
+    WRISTS,
+    aligned_rotations,
+    at_frame_rate,
+    local_rotations,
+    rotations_of,
+)
 from mdm_diffusers.motion.motion import FPS, Motion
 from mdm_diffusers.motion.reaching import with_limbs_at
 from mdm_diffusers.motion.rotations import rotate, slerp
 from mdm_diffusers.motion.signals import fit_tracks, ramp
 
-_EASE = 3  # frames over which the other clip's own movement gives way
+_EASE = 4  # frames after which the other clip's own movement has given way; for the first it is followed exactly
 _FADE_SPEED = 0.03  # metres a frame at which a gap is closed, on average
 _MAX_SLIDE = 0.03  # metres that a planted foot may be moved before it takes a step
 _MAX_STANCE = 0.1  # metres that it may stand from its own place throughout
+_HOME = 0.1  # a clip that ends this near to where it began ends exactly there
+_AT_REST = 0.004  # metres a frame
 _STEP_FRAMES, _STEP_LIFT = 6, 0.05
 _LEVEL = torch.tensor([1.0, 0.0, 1.0])
 
@@ -63,6 +74,22 @@ def with_room_to_join(motion: Motion, start: Motion | None, end: Motion | None) 
     return motion.picked(torch.arange(-before, frames + after).clamp(0, frames - 1))
 
 
+def as_loop(motion: Motion) -> Motion:
+    """A clip that was made to repeat, as a loop. If its ends do not meet, its last frames are led into its first."""
+    if motion.cycle is not None or len(motion.joints) < 3:
+        return replace(motion, cycle=motion.cycle or (0, 0))
+    joints = motion.joints
+    miss, step = gap(joints[-1], joints[0]), max(gap(joints[0], joints[1]), gap(joints[-1], joints[-2]))
+    if miss > 2 * step + 0.01:
+        motion = at_frame_rate(motion, FPS)
+        motion, miss = joined(motion, None, motion, keeps_travel=True), 0
+    frames, (x, _, z) = len(motion.joints), (motion.joints[-1] - motion.joints[0])[sk.PELVIS].tolist()
+    if miss <= step / 2 + 1e-4:  # the last frame is a copy of the first
+        return replace(motion.cropped(0, -1), cycle=(x, z))
+    stretch = frames / (frames - 1) * (math.hypot(x, z) > step)
+    return replace(motion.cropped(), cycle=(x * stretch, z * stretch))
+
+
 def joined(motion: Motion, start: Motion | None, end: Motion | None, keeps_travel: bool = False) -> Motion:
     """A motion that begins in the first pose of `start`, and ends in that of `end`, facing as they do.
 
@@ -78,16 +105,19 @@ def joined(motion: Motion, start: Motion | None, end: Motion | None, keeps_trave
     motion, frames = with_rotations(motion), len(motion.joints)
     count = min(_EASE + 1, (frames + 1) // 2)
     ends: list[tuple[Motion, Tensor]] = []  # the other clip's frames, and which of this one's they stand for
-    feet = motion.joints[-1, TOES]
+    drift = torch.zeros(2, 3)
     if start is not None:
         opening = lead_out(with_rotations(start), count)
-        opening = opening.moved(0, (motion.joints[0] - opening.joints[0])[sk.PELVIS] * _LEVEL)
+        motion = motion.moved(0, (opening.joints[0] - motion.joints[0])[sk.PELVIS] * _LEVEL)
         ends.append((opening, torch.arange(count)))
-        feet = feet + (opening.joints[0] - motion.joints[0])[TOES]
+        drift = (opening.joints[0] - motion.joints[0])[TOES]
     if end is not None:
         closing = lead_in(with_rotations(end), count)
-        last = closing.joints[-1]
+        last, feet = closing.joints[-1], motion.joints[-1, TOES] + drift
         shift = (motion.joints[-1] - last)[sk.PELVIS] if keeps_travel else (feet - last[TOES]).mean(dim=0)
+        home = (motion.joints[0] - last)[sk.PELVIS]
+        if ((shift - home) * _LEVEL).norm() < _HOME:
+            shift = home
         ends.append((closing.moved(0, shift * _LEVEL), torch.arange(frames - count, frames)))
     return _fitted(motion, ends, [0] * (start is not None) + [-1] * (end is not None)) if ends else motion
 
@@ -99,7 +129,7 @@ def _fitted(motion: Motion, ends: list[tuple[Motion, Tensor]], edges: list[int])
     pins, offsets = torch.zeros(frames, 2), torch.zeros(frames, 2, 3)
     for (other, _), edge in zip(ends, edges, strict=True):
         away = torch.arange(frames).float() if edge == 0 else torch.arange(frames).flip(0).float()
-        length = max(2 * _EASE, gap(motion.joints[edge], other.joints[edge]) / _FADE_SPEED)
+        length = max(_EASE + 2, gap(motion.joints[edge], other.joints[edge]) / _FADE_SPEED)
         fade = ramp(away, max(1, min(length, (frames - 1) * (0.5 if len(ends) > 1 else 1))), 0)
         change = roma.rotmat_to_rotvec(_local(other)[edge] @ local[edge].mT)
         local = roma.rotvec_to_rotmat(fade[:, None, None] * change) @ local
@@ -109,14 +139,15 @@ def _fitted(motion: Motion, ends: list[tuple[Motion, Tensor]], edges: list[int])
         feet += fade[:, None, None] * (missed - offsets[edge].repeat(2, 1))
     feet += _foot_offsets(motion.joints, pins, offsets).repeat(1, 2, 1)
     for (other, indices), edge in zip(ends, edges, strict=True):
-        share = ramp((indices - indices[edge]).abs().float(), _EASE, 0)
+        share = ramp((indices - indices[edge]).abs().float(), _EASE, 1)
         local[indices] = slerp(local[indices], _local(other), share[:, None])
         pelvis[indices] = pelvis[indices].lerp(other.joints[:, sk.PELVIS], share[:, None])
         feet[indices] = feet[indices].lerp(other.joints[:, ANKLES + TOES], share[:, None, None])
         fingers[indices] = slerp(fingers[indices], fingers_of(other), share[:, None, None, None])
     has_fingers = any(each.fingers is not None for each in (motion, *(other for other, _ in ends)))
     joints, rotations = _on_feet(pelvis, local, feet)
-    tail = 0 if -1 in edges else motion.tail  # nothing may follow the last pose
+    # A last frame goes on moving for as long as it lasts, which would carry it past a pose that is not at rest.
+    tail = 0 if -1 in edges and joints[-2:].diff(dim=0).abs().sum(dim=0).max() > _AT_REST else motion.tail
     return replace(motion, joints=joints, rotations=rotations, fingers=fingers if has_fingers else None, tail=tail)
 
 

@@ -80,8 +80,9 @@ class Plan:
         least = min(speed / MAX_SPEED, asked)  # a slow style hurries rather than take impossible strides
         tempos = [max(asked * each, least) for each in own]
         shortest = math.ceil(MIN_LOOP_SECONDS * FPS / len(played)) if self.loop else 1
+        extra = sum(each.extra_seconds for each in self.steerings) / len(played)
         lengths = [
-            frames or max(shortest, round(natural * FPS / tempo))
+            frames or max(shortest, round((natural + extra) * FPS / tempo))
             for frames, natural, tempo in zip(played, seconds, tempos, strict=True)
         ]
         checked_length(sum(lengths))

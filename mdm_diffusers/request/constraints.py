@@ -26,14 +26,40 @@ class FollowPath(Constraint):
 
 @dataclass(frozen=True)
 class KeepPace(Constraint):
-    """Travel in a straight line at `speed` metres a second. By default the prompt decides the speed."""
+    """Travel in a straight line, without turning.
+
+    Attributes:
+        speed: Metres a second. By default the action's own, with its starts and stops.
+        direction: Degrees to the left of the way that the body faces. By default the prompt's.
+    """
 
     speed: float | None = None
+    direction: float | None = None
     decides_travel = True
 
     def __post_init__(self) -> None:
         if self.speed is not None:
             object.__setattr__(self, "speed", in_range("The speed, in m/s,", self.speed, 0, MAX_SPEED))
+        if self.direction is not None:
+            object.__setattr__(self, "direction", in_range("The direction, in degrees,", self.direction, -360, 360))
+
+
+@dataclass(frozen=True)
+class MatchSteps(Constraint):
+    """In a loop, put each foot down when `lead`, a `Motion` that loops, does."""
+
+    lead: Any
+
+
+@dataclass(frozen=True)
+class Join(Constraint):
+    """Come out of the first pose of `start`, and go into that of `end`, each a 20 fps `Motion` or None.
+
+    The model gets near them; `motion.joins.joined` closes what is left.
+    """
+
+    start: Any = None
+    end: Any = None
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 from mdm_diffusers.motion.motion import Motion
-from mdm_diffusers.pipeline.clip_set import generate_for
+from mdm_diffusers.pipeline.performer import generate_for
 from mdm_diffusers.pipeline.pipeline import StylizedMotionPipeline
 from mdm_diffusers.request import Request, Segment, constraints_of
 from mdm_diffusers.studio.shots import Part, Shot, Style, styles_of

@@ -19,7 +19,7 @@ from mdm_diffusers.styles.prompts import keep_tokens, token_of, tokens_in, with_
 MAX_SECONDS, MAX_SET_SECONDS = 120, 600
 MAX_SEED, MAX_STRENGTH, MAX_METRES = 2**53 - 1, 2.0, 1000.0
 PICKED = "*"  # in a row, the styles that are picked on the page
-_CLIP_COLUMNS = [f"clip_{column.name}" for column in fields(Clip)]
+_CLIP_COLUMNS = [f"clip_{column.name}" for column in fields(Clip)[:8]]
 
 
 @dataclass(frozen=True)
@@ -125,8 +125,8 @@ class ShotReader:
         style = " + ".join(f"{name}:{strength:g}".removesuffix(":1") for name, strength in styles.items()) or PICKED
         self._blend(style)
         seed = None if clip.seed is None else str(clip.seed)  # JavaScript's numbers would round a large one
-        cells = vars(clip) | {"style": style, "seed": seed, "loop": "yes" * clip.loop}
-        return dict(zip(_CLIP_COLUMNS, cells.values(), strict=True))
+        cells = vars(clip) | {"style": style, "seed": seed, "seconds": clip.seconds or 3, "loop": "yes" * clip.loop}
+        return dict(zip(_CLIP_COLUMNS, cells.values(), strict=False))
 
     def _take(self, take: Clip) -> Shot:
         part = Part.of(take.prompt, round(take.seconds * FPS), self._blend(str(take.style)))

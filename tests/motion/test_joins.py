@@ -35,9 +35,9 @@ def test_both_ends_meet_the_pose_and_its_velocity_and_the_action_keeps_its_speed
     assert max(gap(result.joints[frame], other.joints[0]) for frame in (0, -1)) < 0.002
     assert (result.rotations[[0, -1]] - with_rotations(other).rotations[0]).abs().max() < 0.02
     theirs, ours = other.repeated(2).joints.diff(dim=0), result.joints.diff(dim=0)
-    assert max((ours[0] - theirs[0]).norm(dim=-1).max(), (ours[-1] - theirs[19]).norm(dim=-1).max()) < 0.025
+    assert max((ours[0] - theirs[0]).norm(dim=-1).max(), (ours[-1] - theirs[19]).norm(dim=-1).max()) < 0.002
     assert speeds(result)[:, sk.R_WRIST].max() > 0.95 * speeds(swipe())[:, sk.R_WRIST].max()
-    assert length_error(result.joints) < 1e-4 and result.tail == 0
+    assert length_error(result.joints) < 1e-4 and result.tail == (other is IDLE)
 
 
 def test_feet_that_have_to_move_take_a_step():
@@ -50,6 +50,11 @@ def test_feet_that_have_to_move_take_a_step():
 
 def test_feet_that_stand_alike_at_both_ends_never_move():
     assert speeds(joined(swipe(stance=0.06), IDLE, IDLE))[:, TOES].max() < 0.002
+
+
+def test_a_clip_that_ends_nearly_where_it_began_ends_exactly_there():
+    drifting = Motion(swipe().joints + torch.linspace(0, 0.06, 40)[:, None, None] * X)
+    assert (joined(drifting, IDLE, IDLE).joints[-1] - IDLE.joints[0]).abs().max() < 0.002
 
 
 def test_a_loop_stays_a_loop_and_fingers_ease_over():

@@ -12,10 +12,14 @@ from formats.test_fbx import blender  # noqa: F401
 from formats.test_loops import BONES, LOOP
 from tiny import random_adapter
 
-from mdm_diffusers import Clip, Motion, export_clips, export_motion, generate_clips
+from mdm_diffusers import Clip, Motion, export_clips, export_motion, generate_clips, load_motion
 from mdm_diffusers.formats.fbx import read_fbx
 from mdm_diffusers.formats.gltf_file import Gltf
 from mdm_diffusers.formats.gltf_reader import clip_names, read_armature, read_clip
+from mdm_diffusers.motion.course import travel
+from mdm_diffusers.motion.joins import gap
+from mdm_diffusers.motion.strides import left_lead
+from mdm_diffusers.pipeline.clip_set import ClipWarning
 
 WALK = Clip("walk", "a person walks", seconds=1, loop=True, speed=1.5)
 MOTIONS = {"007": LOOP, "Idle": Motion(walk(12, speed=0)[0]), "é walk": Motion(walk(15)[0]).mirrored()}
@@ -83,3 +87,58 @@ def test_bad_sets_are_refused(tmp_path, motions, name, message):
     with pytest.raises(ValueError, match=message):
         export_clips(motions, tmp_path / name)
     assert not list(tmp_path.iterdir())
+
+
+IDLE = Clip("idle", source=Motion(walk(1, speed=0, lift=0)[0].repeat(20, 1, 1)), loop=True)
+
+
+@pytest.mark.filterwarnings("ignore::mdm_diffusers.pipeline.clip_set.ClipWarning")
+def test_clips_of_every_kind_begin_and_end_in_the_pose(pipe):
+    joins = {"start": "idle", "end": "idle"}
+    clips = [
+        Clip("kick", "a person kicks", seconds=1.5, speed=0, hands="fist", in_place=True, **joins),
+        Clip("other_kick", mirror="kick"),
+        Clip("wave", "a person waves", seconds=1, mirror=True, **joins),
+        Clip("taken", source=Motion(walk(30)[0] + torch.tensor([4.0, 0, 0]), 30), **joins),
+        Clip("talk", "a person talks", seconds=1, loop=True, speed=0, start="idle"),
+    ]
+    motions = generate_clips(pipe, [*clips, IDLE])
+    pose = motions.pop("idle").joints[0]
+    for motion in motions.values():
+        assert (motion.joints[0] - pose).abs().max() < 0.005 and (motion.cycle or gap(motion.joints[-1], pose) < 0.005)
+    assert (motions["kick"].joints[-1] - pose).abs().max() < 0.005 and motions["kick"].seconds == 1.5
+    assert motions["other_kick"].in_place and motions["other_kick"].fingers is not None
+    only = generate_clips(pipe, [*clips, IDLE], only=["other_kick"])
+    assert list(only) == ["other_kick"] and torch.equal(only["other_kick"].joints, motions["other_kick"].joints)
+
+
+@pytest.mark.filterwarnings("ignore:The clip .* turns by")
+def test_a_blend_space_has_one_length_and_speed_and_each_loop_goes_its_way(pipe):
+    clips = [Clip(str(each), "a person walks", loop=True, speed=1.2, direction=each) for each in (90, 0, -135, 30)]
+    motions = generate_clips(pipe, [*clips, Clip("-90", mirror="90")])
+    assert len({len(motion.joints) for motion in motions.values()}) == 1
+    for name, motion in motions.items():
+        assert travel(motion) == pytest.approx((1.2 * motion.seconds, int(name)), abs=0.01)
+        assert left_lead(motion.joints, motion.cycle).argmax() == 0
+
+
+@pytest.mark.filterwarnings("ignore:The clip .* turns by")
+@pytest.mark.parametrize("speed", [None, 1])
+def test_a_prompts_direction_holds_or_is_overruled_aloud(pipe, speed):
+    assert travel(pipe("strafe right", 20, loop=True, speed=speed).motions[0])[1] == pytest.approx(-90, abs=0.1)
+    with pytest.warns(ClipWarning, match="'a' travels at 90 degrees .* its prompt says -90"):
+        generate_clips(pipe, [Clip("a", "strafe right", seconds=1, loop=True, speed=speed, direction=90)])
+
+
+def test_a_source_is_taken_as_it_is_unless_the_row_has_a_style(pipe, tmp_path):
+    hero = export_motion(LOOP, tmp_path / "hero.glb", 30, in_place=True, name="Walk")
+    style = random_adapter(pipe.transformer, "odd")
+    clips = [Clip("own", source="Walk"), Clip("file", source=f"{hero}#Walk", loop=True, speed=1, direction=180)]
+    motions = generate_clips(pipe, [*clips, Clip("odd", source="own", style=style)], hero)
+    original = load_motion(hero, fps=None)
+    assert motions["own"].fps == 30 and torch.equal(motions["own"].joints, original.joints)
+    assert motions["file"].seconds == pytest.approx(LOOP.seconds)
+    assert motions["file"].cycle == pytest.approx((0, -LOOP.seconds), abs=0.01)
+    assert gap(motions["odd"].joints[0], original.joints[0]) > 0.05
+    with pytest.raises(ValueError, match=r"'own'.*no character"):
+        generate_clips(pipe, clips)

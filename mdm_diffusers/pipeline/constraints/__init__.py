@@ -4,14 +4,18 @@ from collections.abc import Callable
 from typing import Any
 
 from mdm_diffusers.pipeline.constraints.edit import EditSteering
+from mdm_diffusers.pipeline.constraints.join import JoinSteering
 from mdm_diffusers.pipeline.constraints.pace import PaceSteering
 from mdm_diffusers.pipeline.constraints.path import PathSteering
 from mdm_diffusers.pipeline.constraints.restyle import RestyleSteering
 from mdm_diffusers.pipeline.constraints.steering import Steering
-from mdm_diffusers.request import Constraint, Edit, FollowPath, KeepPace
+from mdm_diffusers.pipeline.constraints.steps import StepSteering
+from mdm_diffusers.request import Constraint, Edit, FollowPath, Join, KeepPace, MatchSteps
 
 STEERINGS: dict[type[Constraint], Callable[[Any, Any], Steering]] = {
     Edit: lambda edit, plan: (RestyleSteering if edit.keeps_nothing else EditSteering)(edit, plan),
     FollowPath: PathSteering,
+    Join: JoinSteering,
     KeepPace: PaceSteering,
+    MatchSteps: StepSteering,
 }

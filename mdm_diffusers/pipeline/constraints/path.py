@@ -28,7 +28,7 @@ class PathSteering(Steering[FollowPath]):
 
     def start(self, peek: Peek) -> None:
         timing, frames = self.plan.timing, self.plan.frames
-        world, arrivals = self._route.follow(timing.played_frames, bearing(peek()))
+        world, arrivals = self._route.follow(timing.played_frames, bearing(self.plan.prompts, peek))
         arrivals = np.array([timing.pin(frame) for frame in arrivals])
         times, played = timing.played(np.arange(frames + 1)), np.arange(len(world.places))
         self._world = Track(np.interp(times, played, world.places), np.interp(times, played, world.headings))

@@ -1,7 +1,7 @@
 """What every kind of constraint has in common."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Generic, TypeVar
 
 import torch
@@ -10,6 +10,7 @@ from torch import Tensor
 from mdm_diffusers.motion import features as ft
 from mdm_diffusers.motion.motion import FPS, Motion
 from mdm_diffusers.request import Constraint
+from mdm_diffusers.request.directions import direction_in
 
 if TYPE_CHECKING:
     from mdm_diffusers.pipeline.plan import Plan
@@ -32,6 +33,7 @@ class Steering(Generic[Kind]):
         anchor: Features to which only the difference between the styled and the plain prediction is added.
         keeps_timing: Whether the styles' tempos are left out.
         is_loop: Whether it makes the motion a cycle.
+        extra_seconds: What it adds to the action's natural length.
     """
 
     given: Tensor | None = None
@@ -39,6 +41,7 @@ class Steering(Generic[Kind]):
     anchor: Tensor | None = None
     keeps_timing = False
     is_loop = False
+    extra_seconds = 0.0
 
     def __init__(self, constraint: Kind, plan: "Plan") -> None:
         """The plan has no length yet."""
@@ -72,7 +75,15 @@ def given_trajectory(steps: Tensor) -> Tensor:
     return torch.nn.functional.pad(steps, (0, ft.NUM_FEATURES - steps.shape[1]), value=math.nan)
 
 
-def bearing(features: Tensor) -> float:
-    """The way that a body mostly travels, in radians to the left of its facing: ahead, back or to a side."""
-    x, z = features[:, ft.STEP].mean(dim=0).tolist()
+def named_bearing(prompts: Sequence[str]) -> float | None:
+    """The way that all the prompts say to travel, in radians to the left of the body's facing."""
+    direction, *others = {*map(direction_in, prompts)}
+    return None if others or direction is None else math.radians(direction)
+
+
+def bearing(prompts: Sequence[str], peek: Peek) -> float:
+    """The `named_bearing`, or else the way that the model would mostly go: ahead, back or to a side."""
+    if (named := named_bearing(prompts)) is not None:
+        return named
+    x, z = peek()[:, ft.STEP].mean(dim=0).tolist()
     return round(math.atan2(x, z) / (math.pi / 2)) * math.pi / 2 if math.hypot(x, z) > STILL else 0.0

@@ -1,0 +1,24 @@
+"""Where a whole motion goes, and how far it turns on the way."""
+
+import math
+
+import numpy as np
+
+from mdm_diffusers.motion import skeleton as sk
+from mdm_diffusers.motion.motion import Motion
+from mdm_diffusers.motion.signals import blur
+
+
+def travel(motion: Motion) -> tuple[float, float]:
+    """The metres from the first frame to the last, or of a loop's cycle, and their direction in degrees left of +Z."""
+    x, z = motion.cycle or (motion.joints[-1] - motion.joints[0])[sk.PELVIS, ::2].tolist()
+    return math.hypot(x, z), math.degrees(math.atan2(x, z))
+
+
+def net_turn(motion: Motion) -> float:
+    """The degrees that the hips and shoulders have turned to the left by the end, whole spins included."""
+    joints = motion.joints if motion.cycle is None else motion.repeated(2).joints[: len(motion.joints) + 1]
+    leftward = (joints[:, [sk.L_HIP, sk.L_SHOULDER]] - joints[:, [sk.R_HIP, sk.R_SHOULDER]]).sum(dim=1)
+    x, _, z = blur(leftward, 1).numpy().T
+    angles = np.unwrap(np.arctan2(-z, x))
+    return math.degrees(angles[-1] - angles[0])
