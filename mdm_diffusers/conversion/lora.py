@@ -11,7 +11,7 @@ from torch import Tensor
 
 from mdm_diffusers.conversion.checkpoint import BERT_WIDTH, CREDIT, NUM_HEADS, Checkpoint, read_checkpoint
 from mdm_diffusers.conversion.files import read_array, read_weights, reading
-from mdm_diffusers.files import PathLike, check_output_folder
+from mdm_diffusers.files import PathLike, as_path, check_output_folder
 from mdm_diffusers.hub.cards import CARD_NAME
 from mdm_diffusers.motion.features import NUM_FEATURES
 from mdm_diffusers.pipeline.pipeline import StylizedMotionPipeline
@@ -43,11 +43,11 @@ def convert_lora(
         model: The converted base that it was trained on, to check it against and to record.
         overwrite: Replace an adapter in that folder.
     """
-    path, output = Path(checkpoint), Path(output)
+    path, output = as_path(checkpoint), as_path(output)
     check_output_folder(output, (WEIGHT_NAME, CARD_NAME), overwrite)
     official = read_checkpoint(path, lora=True)
     base = None if model is None else StylizedMotionPipeline.from_pretrained(model).transformer
-    embeddings = _read_tokens(Path(token_embeddings), BERT_WIDTH if base is None else base.config.text_dim)
+    embeddings = _read_tokens(as_path(token_embeddings), BERT_WIDTH if base is None else base.config.text_dim)
     with reading(path):
         factors, architecture = _factors(official)
         adapter = StyleAdapter(factors, dict(zip(_styles(official), embeddings, strict=False)), architecture)

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from mdm_diffusers.conversion.checkpoint import BERT_WIDTH, CREDIT, NUM_HEADS, Checkpoint, read_checkpoint
 from mdm_diffusers.conversion.files import read_array, reading
-from mdm_diffusers.files import PathLike, check_output_folder
+from mdm_diffusers.files import PathLike, as_path, check_output_folder
 from mdm_diffusers.hub.cards import CARD_NAME
 from mdm_diffusers.model.transformer import MDMTransformer
 from mdm_diffusers.motion.features import NUM_FEATURES
@@ -51,10 +51,13 @@ def convert_model(
         text_encoder: Hub id or folder of the DistilBERT that the pipeline loads.
         overwrite: Replace a pipeline in that folder.
     """
-    path, output = Path(checkpoint), Path(output)
+    path, output = as_path(checkpoint), as_path(output)
     check_output_folder(output, (StylizedMotionPipeline.config_name, "transformer", "scheduler", CARD_NAME), overwrite)
     official = read_checkpoint(path, lora=False)
-    statistics = {"feature_mean": _read_statistic(Path(mean), "Mean"), "feature_std": _read_statistic(Path(std), "Std")}
+    statistics = {
+        "feature_mean": _read_statistic(as_path(mean), "Mean"),
+        "feature_std": _read_statistic(as_path(std), "Std"),
+    }
     with reading(path):
         model, scheduler = _transformer(official, statistics), _scheduler(official)
         if text_encoder == DEFAULT_TEXT_ENCODER and model.config.text_dim != BERT_WIDTH:

@@ -122,9 +122,7 @@ def _read_file(path: Path, entries: list[Entry], lenient: bool) -> list[Take]:
             raise
     takes = [_as_take(load_motion(path, clip=name), path, entries, lenient=True) for name in names]
     if count := sum(bool(take.spans) for take in takes):
-        warnings.warn(
-            f"Learning from {count} clip(s) in {path}. Choose with --clip, or move it.", stacklevel=2
-        )
+        warnings.warn(f"Learning from {count} clip(s) in {path}. Choose with --clip, or move it.", stacklevel=2)
     else:
         warnings.warn(f"Left out {path}, which has no clip of {MIN_FRAMES / FPS} s or more.", stacklevel=2)
     return takes
