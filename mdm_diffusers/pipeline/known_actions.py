@@ -23,7 +23,8 @@ def natural_seconds(asked: Sequence[Asked], repertoire: Repertoire | None, reade
     """How long each prompt's action takes. Warns of those that are unfamiliar."""
 
     def encode(texts: Sequence[str]) -> list[np.ndarray]:
-        return [each.float().numpy(force=True) for each in reader.states(texts, {})]
+        states = reader.states([*texts, *prompts], {})  # generation needs the prompts, and one batch is quicker
+        return [each.float().numpy(force=True) for each in states[: len(texts)]]
 
     def is_like(prompt: str, phrase: str, match: Match | None) -> bool:
         if set(without_subject(phrase).split()) <= set(without_subject(prompt).split()):
