@@ -71,7 +71,7 @@ def plain_errors() -> Iterator[None]:
 
 def main(args: Sequence[str] | None = None) -> None:
     if args is None:  # the process is ours: searching all of torch's objects for garbage would cost seconds
-        gc.set_threshold(*gc.get_threshold()[:2], 1000)
+        gc.set_threshold(100_000, 100, 1000)
         atexit.register(gc.freeze)
     if isinstance(sys.stdout, io.TextIOWrapper):  # a Windows pipe cannot encode every name
         sys.stdout.reconfigure(errors="backslashreplace")

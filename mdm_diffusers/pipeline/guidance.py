@@ -115,7 +115,8 @@ def _styled_passes(
     prompts: list[str], style: ActiveStyle, shared: tuple[ActiveStyle, ...], guidance: Guidance
 ) -> list[Pass]:
     """One for each of the adapter's tokens in a prompt. Given two at once, an adapter follows only one of them."""
-    scales = torch.where(FEATURE_PARTS == UPPER_BODY, *torch.tensor(guidance.style, dtype=torch.float32))
+    upper, rest = torch.tensor(guidance.style, dtype=torch.float32)
+    scales = torch.where(FEATURE_PARTS == UPPER_BODY, upper, rest)
     passes, others = [], {token for each in shared for token in each.tokens}
     for tokens in zip_longest(*(sorted(tokens_in(prompt) - others) or [""] for prompt in prompts)):
         used = torch.tensor([token is not None for token in tokens])[:, None, None]

@@ -68,7 +68,7 @@ class StoredPipeline(DiffusionPipeline, StyleLoaderMixin):
 
     @property
     def _origin(self) -> _Origin:
-        return vars(self.transformer).setdefault("pipeline_origin", _Origin())
+        return self.transformer.__dict__.setdefault("pipeline_origin", _Origin())
 
     @property
     def components(self) -> dict[str, Any]:

@@ -173,7 +173,7 @@ class StyleLoaderMixin(LoraBaseMixin):
         """Remove every adapter. Fused ones stay baked into the weights for good, with their tokens."""
         baked = [style for style in self._styles.merged if style.strength]
         self.transformer.unload_lora()
-        vars(self.transformer)["styles"] = ModelStyles(baked=baked)
+        self.transformer.styles = ModelStyles(baked=baked)
 
     @torch.no_grad()
     def fuse_lora(

@@ -51,7 +51,7 @@ class ModelStyles:
 
 
 def styles_of(model: MDMTransformer) -> ModelStyles:
-    styles: ModelStyles = vars(model).setdefault("styles", ModelStyles())
+    styles: ModelStyles = model.__dict__.setdefault("styles", ModelStyles())
     for name in [name for name in styles.adapters if peft_name(name) not in vars(model).get("peft_config", ())]:
         if name not in styles.fused:
             del styles.adapters[name]  # it was deleted on the transformer

@@ -1,3 +1,4 @@
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -11,10 +12,12 @@ from readers import read_gltf
 from tiny import random_adapter
 
 from mdm_diffusers import Motion, Segment, export_clips, load_motion
+from mdm_diffusers.bundled import bundled
 from mdm_diffusers.cli.main import main
 from mdm_diffusers.formats.gltf_file import Gltf
 from mdm_diffusers.formats.gltf_reader import clip_names
 from mdm_diffusers.motion.kinematics import ANKLES, WRISTS
+from mdm_diffusers.styles import adapter_source
 from mdm_diffusers.styles.adapter_file import WEIGHT_NAME
 
 
@@ -110,6 +113,13 @@ def test_clips_writes_one_file_and_prints_seeds_that_repeat_a_variant(run, capsy
     assert torch.allclose(again, read_gltf(Path("a.glb"), "01_2").world()[1], atol=2e-3)
 
 
+def test_a_command_uses_the_base_of_the_users_adapter(monkeypatch):
+    monkeypatch.setattr(adapter_source, "DEFAULT_MODEL", "a newer base")
+    shutil.copytree(bundled("adapters", "mdm-cmu")["old"], "mine")
+    main(["generate", "a person walks", "--style", "mine", "--seconds", "1", "--tempo", "2", "-o", "a.npy"])
+    assert len(np.load("a.npy")) == 20
+
+
 def test_the_printed_seed_repeats_the_motion(generate, capsys):
     first = generate()
     seed = capsys.readouterr().err.split("seed ")[-1].strip(")\n")
@@ -124,7 +134,7 @@ def test_train_then_generate(generate, tiny_model, tmp_path):
 
 
 def test_styles_lists_the_thirty(capsys):
-    main(["styles"])
+    main(["styles", "--model", "mdm-cmu"])
     names = capsys.readouterr().out.split()
     assert len(names) == 30 and {"chicken", "in_the_dark"} <= set(names)
 
@@ -136,6 +146,8 @@ def test_styles_lists_the_thirty(capsys):
         (["generate", "walks", "-o", "a.xyz"], "a.xyz: its extension is unknown"),
         (["generate", "walks", "-o", "a.glb", "--style", "chiken"], "Did you mean 'chicken'?"),
         (["generate", "walks", "-o", "a.glb", "--style", "./gone"], "no style at ./gone"),
+        (["generate", "walks", "-o", "a.glb", "--style", "old:50"], "strength must be"),
+        (["generate", "walks", "-o", "a.glb", "--tempo", "9"], "tempo must be"),
         (["generate", "walks", "-o", "a.glb", "--seconds", "0"], "--seconds"),
         (["generate", "walks", "-o", "a.glb", "--seconds", "4000"], "3600"),
         (["generate", "-o", "a.glb"], "prompt is empty"),

@@ -14,6 +14,7 @@ from safetensors.torch import load_file, save_file
 from tiny import random_adapter, sample, tiny_pipeline
 
 from mdm_diffusers import StylizedMotionPipeline
+from mdm_diffusers.bundled import bundled
 from mdm_diffusers.styles.adapter_file import WEIGHT_NAME, TaughtAction, read_adapter
 from mdm_diffusers.styles.cards import write_style_card
 
@@ -78,6 +79,10 @@ def test_another_architecture_is_refused(pipe, text_encoder, file, config, saved
     adapter = random_adapter(tiny_pipeline(text_encoder, **config).transformer, "old")
     adapter.save(file)
     assert_refused(pipe, file if saved else adapter, "another architecture")
+
+
+def test_an_adapter_for_a_bundled_base_names_it(pipe):
+    assert_refused(pipe, bundled("adapters", "mdm-cmu")["old"], r'from_pretrained\("mdm-cmu"\), or --model mdm-cmu')
 
 
 def test_pickles_are_refused(pipe, file):
