@@ -83,7 +83,7 @@ def _strikes(joints: Tensor) -> list[tuple[int, int]]:
     is_out = reach > torch.tensor(_STRIKE_REACHES)
     is_out[:, :2] &= joints[:, ANKLES, 1] - joints[:, TOES, 1].amin(dim=1, keepdim=True) > _KICK_HEIGHT
     is_out &= joints[:, sk.NECK, None, 1] - joints[:, TOES, 1].amin(dim=1, keepdim=True) > 0.7  # not so in a fall
-    is_out[:, :2] &= (joints[:, ANKLES] - joints[:, LIMB_ROOTS[:2]]).norm(dim=-1) > 0.6  # a runner's heel is drawn in
+    is_out[:, :2] &= (joints[:, ANKLES] - joints[:, LIMB_ROOTS[:2]]).norm(dim=-1) > 0.5  # a runner's heel is drawn in
     is_out &= -peak(-_velocities(joints[:, :1]).norm(dim=-1), _FPS // 3) < _RUNNING
     candidates = []
     for limb in range(4):

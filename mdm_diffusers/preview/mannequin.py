@@ -1,5 +1,7 @@
 """The figure that every preview shows: a jointed mannequin, orange on its left and blue on its right.
 
+A visor shows where the head points, and a coloured thumb and a dark palm show how each hand is held.
+
 Each part is the convex hull of two ellipsoids, and each ellipsoid rides on one joint. That makes a mesh for glTF and
 the web page, and outlines for video, from the same table.
 """
@@ -31,7 +33,8 @@ _LEFT: list[tuple[str, _End, _End]] = [
     ("left", (sk.L_SHOULDER, (-0.5, -0.5, 0), (6, 5.6, 5.6)), (sk.L_ELBOW, (0, 0, 0), (3.8, 3.8, 3.8))),
     ("left", (sk.L_ELBOW, (1.5, 0, 0), (5, 3.9, 3.9)), (sk.L_WRIST, (0, 0, 0), (2.5, 2.5, 2.6))),
     ("body", (sk.L_WRIST, (4.5, 0, 0), (4.5, 2.1, 3.9)), (sk.L_WRIST, (12, -0.6, 0), (4, 1.4, 3.5))),
-    ("body", (sk.L_WRIST, (3.5, -0.5, 2.3), (1.8, 1.7, 1.7)), (sk.L_WRIST, (8, -1.2, 6), (1.3, 1.2, 1.2))),
+    ("left", (sk.L_WRIST, (3.5, -0.5, 2.6), (2, 1.8, 1.8)), (sk.L_WRIST, (8, -1.4, 7.2), (1.5, 1.4, 1.4))),  # the thumb
+    ("dark", (sk.L_WRIST, (5.5, -1.3, 0), (3, 1.2, 3)), (sk.L_WRIST, (11, -1.3, 0), (3.4, 1, 2.8))),  # the palm
 ]
 
 
