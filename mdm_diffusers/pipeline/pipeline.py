@@ -167,15 +167,19 @@ class StylizedMotionPipeline(StoredPipeline):
             prompt_embeds: In place of the prompts, their text states, as from `encode_prompt`.
             negative_prompt_embeds: The same for the negative prompts.
         """
-        reader = TextReader(self.encode_prompt)
+        embeddings: dict[str, Tensor] = {}
 
-        def texts(text: Any, embeds: Embeds | None) -> list[Any]:
-            if text is not None and embeds is not None:
-                raise ValueError("Give a prompt or its embeddings, not both.")
-            return listed(text) if embeds is None else reader.stand_ins(embeds, self.transformer.config.text_dim)
+        def texts(name: str, text: Any, embeds: Embeds | None) -> list[Any]:
+            if embeds is None:
+                return listed(text)
+            if text is not None:
+                raise ValueError(f"Give {name} or {name}_embeds, not both.")
+            embeddings.update(named := {f"{name} {index}": states for index, states in enumerate(embeds)})
+            return list(named)
 
         is_several = (isinstance(source, list | tuple) or getattr(source, "ndim", 0) == 3) and len(source)  # type: ignore[arg-type]
-        columns = [texts(prompt, prompt_embeds), listed(num_frames), texts(negative_prompt, negative_prompt_embeds)]
+        columns = [texts("prompt", prompt, prompt_embeds), listed(num_frames)]
+        columns.append(texts("negative_prompt", negative_prompt, negative_prompt_embeds))
         columns.append(list(source) if is_several else [source])  # type: ignore[arg-type]
         counts = [len(column) for column in columns]
         if not {*counts} <= {1, max(counts)}:
@@ -199,7 +203,7 @@ class StylizedMotionPipeline(StoredPipeline):
             output_type=output_type,
             callback_on_step_end=callback_on_step_end,
             latents=latents,
-            _reader=reader,
+            embeddings=embeddings,
         )
         return output if return_dict else (output.motions,)
 
@@ -235,7 +239,7 @@ class StylizedMotionPipeline(StoredPipeline):
         output_type: OutputType = "motion",
         callback_on_step_end: Callback | None = None,
         latents: Tensor | None = None,
-        _reader: TextReader | None = None,
+        embeddings: Mapping[str, Tensor] | None = None,
     ) -> MotionPipelineOutput:
         """A motion for each request. Settings left at None take the pipeline's defaults.
 
@@ -249,12 +253,16 @@ class StylizedMotionPipeline(StoredPipeline):
             callback_on_step_end: Called with the pipeline, step, timestep and {"latents": sample}, which it may return
                 changed.
             latents: The starting noise, (batch, frames, 263), with as many frames as the base's own pace needs.
+            embeddings: For some of the prompts, text states (tokens, width) to use in place of the encoder's.
         """
         if output_type not in ("motion", "pt", "np"):
             raise ValueError(f'output_type must be "motion", "pt" or "np", not {output_type!r}.')
         requests, config, model, device = listed(requests), self.config, self.transformer, self._execution_device
-        reader = _reader or TextReader(self.encode_prompt)
-        plans, generator = self._plan(requests, reader), _generators(generator, requests)
+        reader, width = TextReader(self.encode_prompt, embeddings or {}), model.config.text_dim
+        if not all(isinstance(each, Tensor) and each.shape[1:] == (width,) for each in reader.given.values()):
+            raise ValueError(f"Give embeddings as encode_prompt does: for each prompt, a tensor (tokens, {width}).")
+        with torch.autocast("cpu", enabled=False):  # geometry needs float32
+            plans, generator = self._plan(requests, reader), _generators(generator, requests)
         steps = config.num_inference_steps if num_inference_steps is None else plain(num_inference_steps)
         sampler = Sampler(self.scheduler, steps, [plan.frames for plan in plans], generator, device)
         if guidance_scale is None and all(is_blank(each.prompt) for request in requests for each in request.segments):

@@ -87,6 +87,8 @@ class Plan:
         ]
         checked_length(sum(lengths))
         generated = [max(2, round(n * tempo)) if n > 1 else 1 for n, tempo in zip(lengths, tempos, strict=True)]
+        if self._travel and not is_free and [each.num_frames for each in self.request.segments] == [None]:
+            generated = [self._travel.natural_frames(1) or generated[0]]  # the whole source, with no rounding
         return Timing(generated, lengths, self.loop)
 
     def plain(self) -> "Plan":

@@ -92,21 +92,12 @@ class TextReader:
 
     Args:
         encode: As `StylizedMotionPipeline.encode_prompt`.
+        given: The caller's own states for some prompts. They serve whatever style tokens are added to those.
     """
 
-    def __init__(self, encode: Callable[[Sequence[str], Mapping[str, Tensor]], list[Tensor]]) -> None:
-        self._encode = encode
+    def __init__(self, encode: Callable[..., list[Tensor]], given: Mapping[str, Tensor]) -> None:
+        self._encode, self.given = encode, given
         self._states: dict[Hashable, Tensor] = {}
-        self.given: dict[str, Tensor] = {}
-
-    def stand_ins(self, embeds: Any, width: int) -> list[str]:
-        """A prompt for each of the caller's own text states, which it gives whatever style tokens are added to it."""
-        rows = list(embeds) if isinstance(embeds, Sequence | Tensor) else []
-        if not rows or not all(isinstance(row, Tensor) and row.shape[1:] == (width,) and len(row) for row in rows):
-            raise ValueError(f"Give embeddings as encode_prompt does: for each prompt, a tensor (tokens, {width}).")
-        prompts = [f"embeddings {len(self.given) + index}" for index in range(len(rows))]
-        self.given.update(zip(prompts, rows, strict=True))
-        return prompts
 
     def states(self, prompts: Sequence[str], tokens: Mapping[str, Tensor]) -> list[Tensor]:
         # Two adapters may have a token of the same name.

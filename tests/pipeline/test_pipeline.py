@@ -81,9 +81,10 @@ def test_autocast_gives_float32_motions(pipe, options):
     exact = sample(pipe, num_frames=20, **options)
     with torch.autocast("cpu", torch.bfloat16):
         rounded, motion = sample(pipe, num_frames=20, **options), pipe("walks", 20, **options).motions[0]
-        restyled = pipe(source=motion).motions[0]
+        edited = pipe(source=motion, keep="lower_body").motions[0]
+    assert (edited.joints - motion.joints)[:, 0].abs().max() < 1e-3
     assert 0 < (rounded - exact).norm() < 0.1 * exact.norm()
-    assert motion.joints.dtype == torch.float32 and max(length_error(each.joints) for each in (motion, restyled)) < 1e-4
+    assert motion.joints.dtype == torch.float32 and max(length_error(each.joints) for each in (motion, edited)) < 1e-4
 
 
 @pytest.mark.parametrize("name", ["HeunDiscrete", "EDMEuler", "EulerAncestralDiscrete", "DDIMInverse"])

@@ -44,6 +44,7 @@ def test_a_length_that_is_not_given_follows_the_tempo(pipe):
     assert len(pipe("walks", tempo=2).motions[0].joints) == 60
     assert len(pipe("walks", tempo=0.5, path=[(0, 1.1)]).motions[0].joints) == 41
     assert len(pipe("walks", tempo=0.5, source=Motion(walk(15)[0]), keep="lower_body").motions[0].joints) == 30
+    assert len(pipe("walks", tempo=1.7, source=Motion(walk(30)[0])).motions[0].joints) == 18
 
 
 def test_an_edit_keeps_its_sources_timing_in_any_style(pipe):

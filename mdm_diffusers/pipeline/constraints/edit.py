@@ -92,7 +92,7 @@ class EditSteering(Steering[Edit]):
         self._origin = complex(theirs[0]), float(((theirs - theirs[0]) * ours.conj()).sum().angle())
 
     def natural_frames(self, tempo: float) -> int:
-        return max(1, round(len(self._source) / tempo))
+        return max(2, round(len(self._source) / tempo)) if len(self._source) > 1 else 1
 
     def start(self, peek: Peek) -> None:
         if (frames := self.plan.frames) > len(self._source):
