@@ -6,6 +6,7 @@ from typing import Any
 # Resolved on first use, so that `mdm --help` does not wait for torch.
 _MODULES = {
     "Clip": "request.clips",
+    "LimbTarget": "request.constraints",
     "MDMTransformer": "model.transformer",
     "Motion": "motion.motion",
     "Request": "request",

@@ -6,5 +6,5 @@ MAX_SPEED = 7.0  # metres a second: a fit person's sprint
 MIN_TEMPO, MAX_TEMPO = 0.25, 4.0  # multiples of the base's pace
 MAX_STRENGTH = 2.0  # of a style, either way. Beyond it a body comes apart or leaves the floor.
 MAX_GUIDANCE, MAX_STYLE_GUIDANCE = 20.0, 5.0  # likewise
-MAX_WAYPOINTS = 100_000
+MAX_WAYPOINTS, MAX_TARGETS = 100_000, 200
 DEFAULT_SECONDS = 6  # of a motion whose length is neither given nor known

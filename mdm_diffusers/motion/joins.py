@@ -4,7 +4,6 @@ The gap to that pose is added to the clip and faded out, so the action itself ke
 gap while it is in the air, and takes a step for it if it has none of its own. Motions are at 20 fps.
 """
 
-import math
 from dataclasses import replace
 
 import roma
@@ -13,6 +12,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from mdm_diffusers.motion import skeleton as sk
+from mdm_diffusers.motion.cycles import as_loop
 from mdm_diffusers.motion.fingers import fingers_of
 from mdm_diffusers.motion.kinematics import (
     ANKLES,
@@ -74,20 +74,13 @@ def with_room_to_join(motion: Motion, start: Motion | None, end: Motion | None) 
     return motion.picked(torch.arange(-before, frames + after).clamp(0, frames - 1))
 
 
-def as_loop(motion: Motion) -> Motion:
-    """A clip that was made to repeat, as a loop. If its ends do not meet, its last frames are led into its first."""
-    if motion.cycle is not None or len(motion.joints) < 3:
+def closed(motion: Motion) -> Motion:
+    """Any clip as a loop. If it does not run on into its first pose, its last frames are led there."""
+    if (motion := as_loop(motion)).cycle is not None or len(motion.joints) < 3:
         return replace(motion, cycle=motion.cycle or (0, 0))
-    joints = motion.joints
-    miss, step = gap(joints[-1], joints[0]), max(gap(joints[0], joints[1]), gap(joints[-1], joints[-2]))
-    if miss > 2 * step + 0.01:
-        motion = at_frame_rate(motion, FPS)
-        motion, miss = joined(motion, None, motion, keeps_travel=True), 0
-    frames, (x, _, z) = len(motion.joints), (motion.joints[-1] - motion.joints[0])[sk.PELVIS].tolist()
-    if miss <= step / 2 + 1e-4:  # the last frame is a copy of the first
-        return replace(motion.cropped(0, -1), cycle=(x, z))
-    stretch = frames / (frames - 1) * (math.hypot(x, z) > step)
-    return replace(motion.cropped(), cycle=(x * stretch, z * stretch))
+    motion = at_frame_rate(motion, FPS)
+    motion = joined(motion, None, motion, keeps_travel=True)
+    return replace(motion.cropped(0, -1), cycle=(motion.joints[-1] - motion.joints[0])[sk.PELVIS, ::2].tolist())
 
 
 def joined(motion: Motion, start: Motion | None, end: Motion | None, keeps_travel: bool = False) -> Motion:
@@ -100,8 +93,8 @@ def joined(motion: Motion, start: Motion | None, end: Motion | None, keeps_trave
     if motion.cycle is not None:
         if start is None:
             return motion
-        closed = with_rotations(motion).repeated(2).cropped(0, len(motion.joints) + 1)
-        return replace(joined(closed, start, start, True).cropped(0, -1), cycle=motion.cycle)
+        whole = with_rotations(motion).repeated(2).cropped(0, len(motion.joints) + 1)
+        return replace(joined(whole, start, start, True).cropped(0, -1), cycle=motion.cycle)
     motion, frames = with_rotations(motion), len(motion.joints)
     count = min(_EASE + 1, (frames + 1) // 2)
     ends: list[tuple[Motion, Tensor]] = []  # the other clip's frames, and which of this one's they stand for

@@ -14,8 +14,9 @@ from mdm_diffusers.formats.character import load_character
 from mdm_diffusers.formats.load import load_motion
 from mdm_diffusers.limits import FPS, MAX_SPEED, MIN_LOOP_SECONDS
 from mdm_diffusers.motion.course import net_turn, travel
+from mdm_diffusers.motion.cycles import drifting
 from mdm_diffusers.motion.fingers import with_hands
-from mdm_diffusers.motion.joins import as_loop, joined, with_room_to_join
+from mdm_diffusers.motion.joins import closed, joined, with_room_to_join
 from mdm_diffusers.motion.kinematics import at_frame_rate
 from mdm_diffusers.motion.motion import Motion
 from mdm_diffusers.motion.skeleton import PELVIS
@@ -158,14 +159,14 @@ class _ClipMaker:
         if take.seconds and not motion.cycle:
             motion = motion.cropped(0, max(1, round(take.seconds * motion.fps)))
         if take.loop:
-            motion = as_loop(motion)
+            motion = closed(motion)
         if take.speed is not None and not original:
             motion = _at_speed(motion, take.speed / size_of(self._character), take)
         has_style = take.style or (take.prompt and self._pipe.active_styles and not original)
         if has_style and not isinstance(take.mirror, str):
             segment = Segment(take.prompt, None, take.style)
             restyled = self._generate(Request([segment], [Edit(at_frame_rate(motion, FPS))], seed=take.seed))
-            motion = as_loop(restyled) if motion.cycle else restyled
+            motion = closed(restyled) if motion.cycle else restyled
         return motion
 
     def _read(self, source: Any) -> Motion:
@@ -194,14 +195,10 @@ def _paced(request: Request, frames: int | None, pace: KeepPace | None = None) -
 
 def _at_speed(motion: Motion, speed: float, take: Clip) -> Motion:
     """The motion with this speed in place of its own travel, as for a cycle that was made on the spot."""
-    (metres, own), frames = travel(motion), len(motion.joints)
-    direction = _asked_direction(take.request())
+    (metres, own), direction = travel(motion), _asked_direction(take.request())
     direction = own * (metres > _TRAVELS) if direction is None else direction
-    count = frames if motion.cycle else max(1, frames - 1)
-    goal = speed * count / motion.fps * np.exp(1j * np.radians(direction))
-    step = (goal - metres * np.exp(1j * np.radians(own))) / count
-    shifts = torch.arange(frames)[:, None, None] * motion.joints.new_tensor([step.imag, 0, step.real])
-    return replace(motion, joints=motion.joints + shifts, cycle=motion.cycle and (goal.imag, goal.real))
+    change = speed * np.exp(1j * np.radians(direction)) - metres / motion.seconds * np.exp(1j * np.radians(own))
+    return drifting(motion, torch.tensor([change.imag, 0, change.real]))
 
 
 def _fault(motion: Motion, request: Request, may_turn: bool) -> float:

@@ -143,6 +143,7 @@ class StylizedMotionPipeline(StoredPipeline):
         path: Waypoints | None = None,
         loop: bool = False,
         speed: float | None = None,
+        targets: Sequence[Any] | None = None,
         latents: Tensor | None = None,
         prompt_embeds: Embeds | None = None,
         negative_prompt_embeds: Embeds | None = None,
@@ -164,6 +165,7 @@ class StylizedMotionPipeline(StoredPipeline):
             path: Waypoints for the pelvis: (x, z), (x, z, time) or (x, z, time, facing); see `Waypoint`.
             loop: Make a cycle, whose last frame leads into its first.
             speed: Travel in a straight line at this many metres a second.
+            targets: Places for hands and feet: (limb, x, y, z, time); see `LimbTarget`.
             prompt_embeds: In place of the prompts, their text states, as from `encode_prompt`.
             negative_prompt_embeds: The same for the negative prompts.
         """
@@ -190,7 +192,12 @@ class StylizedMotionPipeline(StoredPipeline):
             raise ValueError(f"num_motions_per_prompt must be at least 1, not {num_motions_per_prompt}.")
         requests = [
             Request(
-                [Segment(text, frames)], constraints_of(path, speed, clip, keep, keyframes), loop, tempo, None, away
+                [Segment(text, frames)],
+                constraints_of(path, speed, clip, keep, keyframes, targets),
+                loop,
+                tempo,
+                None,
+                away,
             )
             for text, frames, away, clip in islice(zip(*map(cycle, columns), strict=True), max(counts))
         ]
@@ -215,6 +222,7 @@ class StylizedMotionPipeline(StoredPipeline):
         path: Waypoints | None = None,
         loop: bool = False,
         speed: float | None = None,
+        targets: Sequence[Any] | None = None,
         tempo: float = 1.0,
         negative_prompt: str | None = None,
         **options: Any,
@@ -224,7 +232,8 @@ class StylizedMotionPipeline(StoredPipeline):
         If any segment names a style, the others have none; if none does, all have the active ones. The loaded
         adapters are left as they are. The arguments are as in a call of the pipeline, and `options` as in `generate`.
         """
-        request = Request(segments, constraints_of(path, speed), loop, tempo, negative_prompt=negative_prompt)
+        constraints = constraints_of(path, speed, targets=targets)
+        request = Request(segments, constraints, loop, tempo, negative_prompt=negative_prompt)
         return self.generate(request, generator, **options)
 
     @torch.no_grad()

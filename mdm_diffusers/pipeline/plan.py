@@ -18,8 +18,9 @@ from mdm_diffusers.motion.cleanup import cleaned
 from mdm_diffusers.motion.motion import FPS, Motion
 from mdm_diffusers.motion.track import Track
 from mdm_diffusers.pipeline.constraints import STEERINGS
+from mdm_diffusers.pipeline.constraints.targets import approach
 from mdm_diffusers.pipeline.timing import Timing
-from mdm_diffusers.request import Edit, KeepPace, Request
+from mdm_diffusers.request import Edit, KeepPace, ReachTargets, Request
 from mdm_diffusers.request.request import checked_length
 from mdm_diffusers.request.values import check_prompt
 from mdm_diffusers.styles.lora import ActiveStyle
@@ -55,8 +56,9 @@ class Plan:
                 check_prompt(keep_tokens(prompt, ()))  # a token alone says nothing
         self.prompts = [f"{_ANY_MOTION} {each or ''}" if is_blank(each) else each for each in prompts]
         constraints = sorted(request.constraints, key=lambda each: not each.decides_travel)
-        if request.loop and not any(each.decides_travel for each in constraints):
-            constraints.insert(0, KeepPace())
+        if not any(each.decides_travel for each in constraints):
+            approaches = [approach(each, request.size) for each in constraints if isinstance(each, ReachTargets)]
+            constraints[:0] = [KeepPace()] if request.loop else approaches[:1]
         self.steerings = [STEERINGS[type(each)](each, self) for each in constraints]
         self._travel = next((each for each in self.steerings if each.constraint.decides_travel), None)
         self.loop = request.loop or any(each.is_loop for each in self.steerings)
@@ -85,6 +87,8 @@ class Plan:
             frames or max(shortest, round((natural + extra) * FPS / tempo))
             for frames, natural, tempo in zip(played, seconds, tempos, strict=True)
         ]
+        if self.request.segments[-1].num_frames is None and not any(each.keeps_timing for each in self.steerings):
+            lengths[-1] += max(0, max((each.least_frames() for each in self.steerings), default=0) - sum(lengths))
         checked_length(sum(lengths))
         generated = [max(2, round(n * tempo)) if n > 1 else 1 for n, tempo in zip(lengths, tempos, strict=True)]
         if self._travel and not is_free and [each.num_frames for each in self.request.segments] == [None]:
@@ -127,7 +131,10 @@ class Plan:
             motion = motion.moved(heading, (place.imag, 0, place.real))
         for steering in self.steerings:
             motion = steering.finish(motion)
-        return self.timing.play(motion, math.sqrt(self.request.size))
+        motion = self.timing.play(motion, math.sqrt(self.request.size))
+        for steering in self.steerings:
+            motion = steering.finish_played(motion)
+        return motion
 
     def played_features(self, features: Tensor) -> Tensor:
         """The raw features at the motion's tempo."""

@@ -2,12 +2,30 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
-from mdm_diffusers.limits import MAX_SPEED
-from mdm_diffusers.request.values import in_range, listed
+from mdm_diffusers.limits import FPS, MAX_SECONDS, MAX_SPEED, MAX_TARGETS
+from mdm_diffusers.request.values import in_range, listed, plain
 
 Waypoints = Iterable[Sequence[float | None]]
+LIMBS = ("left_foot", "right_foot", "left_hand", "right_hand")
+
+
+class LimbTarget(NamedTuple):
+    """A place in the world, in metres, for a hand (its wrist) or a foot (its ball). +Z is ahead, +X left and +Y up.
+
+    Attributes:
+        limb: "left_hand", "right_hand", "left_foot" or "right_foot".
+        time: Seconds from the start.
+        until: If given, the limb stays there until then.
+    """
+
+    limb: str
+    x: float
+    y: float
+    z: float
+    time: float
+    until: float | None = None
 
 
 class Constraint:
@@ -42,6 +60,42 @@ class KeepPace(Constraint):
             object.__setattr__(self, "speed", in_range("The speed, in m/s,", self.speed, 0, MAX_SPEED))
         if self.direction is not None:
             object.__setattr__(self, "direction", in_range("The direction, in degrees,", self.direction, -360, 360))
+
+
+@dataclass(frozen=True)
+class ReachTargets(Constraint):
+    """Bring hands and feet to places: (limb, x, y, z, time); see `LimbTarget`.
+
+    Unless another constraint decides the travel, the body first goes to within reach of each.
+    """
+
+    targets: Sequence[Any]
+
+    def __post_init__(self) -> None:
+        try:
+            targets = [LimbTarget(limb, *map(plain, numbers)) for limb, *numbers in self.targets]
+        except (TypeError, ValueError):
+            targets = []
+        if not 1 <= len(targets) <= MAX_TARGETS:
+            raise ValueError(f'Give 1 to {MAX_TARGETS} targets, each as in ("right_hand", x, y, z, time).')
+        for target in targets:
+            if target.limb not in LIMBS:
+                raise ValueError(f"A target's limb is one of {', '.join(LIMBS)}, not {target.limb!r}.")
+            for name, low in (("x", -1e6), ("y", 0), ("z", -1e6)):
+                in_range(f"A target's {name}, in metres,", getattr(target, name), low, 1e6)
+            in_range("A target's time, in seconds,", target.time, 0, MAX_SECONDS)
+            if target.until is not None:
+                in_range("A target's until, in seconds,", target.until, target.time, target.time + 60)
+        object.__setattr__(self, "targets", tuple(sorted(targets, key=lambda target: target.time)))
+
+    @property
+    def last_time(self) -> float:
+        return max(target.until or target.time for target in self.targets)
+
+
+def check_in_time(seconds: float, frames: int) -> None:
+    if seconds > frames / FPS + 1e-6:
+        raise ValueError(f"A target is at {seconds:g} s, but the motion lasts only {frames / FPS:g} s.")
 
 
 @dataclass(frozen=True)
@@ -94,8 +148,10 @@ def constraints_of(
     source: Any = None,
     keep: Any = None,
     keyframes: Sequence[int] | None = None,
+    targets: Sequence[Any] | None = None,
 ) -> list[Constraint]:
     """The constraints that these arguments of a call or a command stand for."""
     found: list[Constraint] = [] if path is None else [FollowPath(path)]
     found += [] if speed is None else [KeepPace(speed)]
+    found += [] if targets is None else [ReachTargets(targets)]
     return found if source is None and keep is None and keyframes is None else [*found, Edit(source, keep, keyframes)]

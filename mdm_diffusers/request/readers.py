@@ -9,6 +9,7 @@ from typing import Any
 from mdm_diffusers.bundled import locate
 from mdm_diffusers.files import PathLike
 from mdm_diffusers.limits import FPS, MAX_SECONDS
+from mdm_diffusers.request.constraints import LimbTarget
 from mdm_diffusers.request.request import Segment
 from mdm_diffusers.request.values import frames_in, style_and_strength
 from mdm_diffusers.tables import Parser, number, read_records, signed_number, text
@@ -58,6 +59,15 @@ def parse_path(points: str) -> list[Point]:
         if not 2 <= len(cells) <= len(_POINT) or None in result[-1][:2]:
             raise ValueError(f'{point!r} is not a waypoint. Write x,z or x,z,time,facing, as in "0,0 0,3 3,3,6,90".')
     return result
+
+
+def parse_target(target: str) -> LimbTarget:
+    """The target in text such as "right_hand,0.3,1,2.5,4": a limb, x, y, z, a time and perhaps until when."""
+    limb, *cells = target.split(",")
+    try:
+        return LimbTarget(re.sub(r"[\s-]+", "_", limb.strip().lower()), *map(signed_number, cells))  # type: ignore[arg-type]
+    except (TypeError, ValueError):
+        raise ValueError(f"{target!r} is not a target. Write limb,x,y,z,time, as in right_hand,0.3,1,2.5,4.") from None
 
 
 def style_parser(table: PathLike, loaded: Collection[str], only_loaded: bool = False) -> Parser:

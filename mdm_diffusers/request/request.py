@@ -6,7 +6,7 @@ from numbers import Integral
 from typing import Any
 
 from mdm_diffusers.limits import FPS, MAX_SECONDS, MAX_TEMPO, MIN_LOOP_SECONDS, MIN_TEMPO
-from mdm_diffusers.request.constraints import Constraint, Edit, KeepPace
+from mdm_diffusers.request.constraints import Constraint, Edit, KeepPace, ReachTargets, check_in_time
 from mdm_diffusers.request.values import check_prompt, in_range, plain, strengths_of
 
 
@@ -82,6 +82,11 @@ class Request:
                 check_prompt(segment.prompt)
         lengths = [segment.num_frames for segment in self.segments]
         frames = checked_length(sum(each or 1 for each in lengths))
+        for reach in (each for each in self.constraints if isinstance(each, ReachTargets)):
+            if self.loop:
+                raise ValueError("A target is a place in the world, which a loop does not come back to. Give only one.")
+            if all(lengths):
+                check_in_time(reach.last_time, frames)
         if self.loop and all(lengths) and frames < MIN_LOOP_SECONDS * FPS:
             raise ValueError(f"A loop needs at least {MIN_LOOP_SECONDS * FPS:g} frames ({MIN_LOOP_SECONDS} s).")
 

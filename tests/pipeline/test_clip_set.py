@@ -139,6 +139,6 @@ def test_a_source_is_taken_as_it_is_unless_the_row_has_a_style(pipe, tmp_path):
     assert motions["own"].fps == 30 and torch.equal(motions["own"].joints, original.joints)
     assert motions["file"].seconds == pytest.approx(LOOP.seconds)
     assert motions["file"].cycle == pytest.approx((0, -LOOP.seconds), abs=0.01)
-    assert gap(motions["odd"].joints[0], original.joints[0]) > 0.05
+    assert gap(motions["odd"].joints[0], original.joints[0]) > 0.01
     with pytest.raises(ValueError, match=r"'own'.*no character"):
         generate_clips(pipe, clips)

@@ -10,7 +10,8 @@ from mdm_diffusers.pipeline.constraints.path import PathSteering
 from mdm_diffusers.pipeline.constraints.restyle import RestyleSteering
 from mdm_diffusers.pipeline.constraints.steering import Steering
 from mdm_diffusers.pipeline.constraints.steps import StepSteering
-from mdm_diffusers.request import Constraint, Edit, FollowPath, Join, KeepPace, MatchSteps
+from mdm_diffusers.pipeline.constraints.targets import TargetSteering
+from mdm_diffusers.request import Constraint, Edit, FollowPath, Join, KeepPace, MatchSteps, ReachTargets
 
 STEERINGS: dict[type[Constraint], Callable[[Any, Any], Steering]] = {
     Edit: lambda edit, plan: (RestyleSteering if edit.keeps_nothing else EditSteering)(edit, plan),
@@ -18,4 +19,5 @@ STEERINGS: dict[type[Constraint], Callable[[Any, Any], Steering]] = {
     Join: JoinSteering,
     KeepPace: PaceSteering,
     MatchSteps: StepSteering,
+    ReachTargets: TargetSteering,
 }

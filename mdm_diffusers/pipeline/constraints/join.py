@@ -9,7 +9,6 @@ from torch import Tensor
 from mdm_diffusers.motion import features as ft
 from mdm_diffusers.motion.joins import gap, lead_in, lead_out
 from mdm_diffusers.motion.motion import Motion
-from mdm_diffusers.motion.representations import TrueRotations
 from mdm_diffusers.motion.track import Track
 from mdm_diffusers.pipeline.constraints.steering import Peek, Steering
 from mdm_diffusers.request import Join
@@ -39,10 +38,7 @@ class JoinSteering(Steering[Join]):
 
     def _features(self, motion: Motion) -> Tensor:
         """Features that are seen from +Z, as an action's are, even if the body stands side-on."""
-        representation = self.plan.model.representation
-        if isinstance(representation, TrueRotations):
-            return representation.encode(motion, torch.zeros(len(motion.joints)))
-        return representation.encode(motion)
+        return self.encoded(motion, torch.zeros(len(motion.joints)))
 
     def apply(self, prediction: Tensor, snr: float) -> None:
         assert self.given is not None

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from mdm_diffusers.motion import features as ft
 from mdm_diffusers.motion.motion import FPS, Motion
+from mdm_diffusers.motion.representations import TrueRotations
 from mdm_diffusers.request import Constraint
 from mdm_diffusers.request.directions import direction_in
 
@@ -51,6 +52,10 @@ class Steering(Generic[Kind]):
         """The played length that it asks for, if the request gives none."""
         return None
 
+    def least_frames(self) -> int:
+        """The played length that it needs, if the request gives none."""
+        return 1
+
     def top_speed(self, frames: int | None) -> float:
         """The metres a second that it asks of a person's body, in a motion of so many played frames."""
         return 0
@@ -68,6 +73,16 @@ class Steering(Generic[Kind]):
     def finish(self, motion: Motion) -> Motion:
         """Correct the motion once it is decoded, cleaned up and placed in the world."""
         return motion
+
+    def finish_played(self, motion: Motion) -> Motion:
+        """Correct it once more at its tempo, in the frames that are played."""
+        return motion
+
+    def encoded(self, motion: Motion, headings: Tensor) -> Tensor:
+        """A motion's features, seen from `headings` (frames,) if the model's representation leaves that choice."""
+        representation = self.plan.model.representation
+        is_free = isinstance(representation, TrueRotations)
+        return representation.encode(motion, *[headings] * is_free)
 
 
 def given_trajectory(steps: Tensor) -> Tensor:
