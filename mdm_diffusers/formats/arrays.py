@@ -21,7 +21,7 @@ _SHAPES = "joints (frames, 22, 3) or features (frames, 263)"
 
 
 def read_npy(path: Path, mapping: RigMapping) -> Motion:
-    """The motion in a file, with Y up. Of the mapping, `clip`, `up` and `fps` apply."""
+    """The motion in a file, with Y up. Of the mapping, `clip` applies, and to joints `up` and `fps` too."""
     array = _read_clip(path, mapping.clip)
     if array.ndim == 2:
         joints = features_to_joints(array)
@@ -30,13 +30,13 @@ def read_npy(path: Path, mapping: RigMapping) -> Motion:
                 "its features describe no human body, so they are probably normalised. "
                 "Multiply them by the data set's Std.npy and add its Mean.npy"
             )
-    else:
-        joints = array[:, : sk.NUM_JOINTS]
-        ratios = _disproportion(joints)
-        if not (ratios - ratios.median()).abs().mean() < 0.35:
-            raise ValueError("its joints do not make a human body. Save positions, not angles, in SMPL's order")
-        joints = joints @ arc(DIRECTIONS[1], DIRECTIONS[AXES.index(mapping.up)] if mapping.up else _up(joints))
-    return Motion(joints, mapping.fps or _stated_rate(path))
+        return Motion(joints)
+    joints = array[:, : sk.NUM_JOINTS]
+    ratios = _disproportion(joints)
+    if not (ratios - ratios.median()).abs().mean() < 0.35:
+        raise ValueError("its joints do not make a human body. Save positions, not angles, in SMPL's order")
+    up = DIRECTIONS[AXES.index(mapping.up)] if mapping.up else _up(joints)
+    return Motion(joints @ arc(DIRECTIONS[1], up), mapping.fps or _stated_rate(path))
 
 
 def stored_features(path: Path) -> Tensor | None:
