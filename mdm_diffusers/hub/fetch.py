@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -32,8 +33,15 @@ def fetch(source: PathLike, kind: Kind, patterns: list[str], **hub_options: Any)
     """The local path of `source`. For a Hub id, the files that match `patterns` are downloaded to the cache."""
     if path := locate(source, kind):
         return path
-    with hub_call(str(source)):
-        return Path(snapshot_download(str(source), allow_patterns=patterns, **hub_options))
+    download = partial(snapshot_download, str(source), allow_patterns=patterns, **hub_options)
+    try:
+        with hub_call(str(source)):
+            return Path(download())
+    except ConnectionError:  # older clients turn to the cache only if no connection is made, not if one breaks
+        with suppress(OSError, ValueError):
+            if not hub_options.get("force_download"):
+                return Path(download(local_files_only=True))
+        raise
 
 
 def find_text_encoder(name: str, **hub_options: Any) -> str:

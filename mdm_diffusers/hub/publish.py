@@ -3,11 +3,10 @@
 import re
 import warnings
 from contextlib import suppress
+from http import HTTPStatus
 from pathlib import Path, PurePosixPath
 
-import yaml
-from huggingface_hub import CommitOperationAdd, HfApi, ModelCard, get_token
-from huggingface_hub.errors import HfHubHTTPError
+from huggingface_hub import CommitOperationAdd, HfApi, get_session, get_token
 from huggingface_hub.utils import validate_repo_id
 
 from mdm_diffusers.hub.cards import CARD_NAME, Loader, point_at
@@ -41,7 +40,7 @@ def upload(
     """Commit every file of a scratch folder, with its card's call of `loader` pointed at the repo."""
     api = _logged_in(repo_id, token)
     with hub_call(repo_id):
-        card = _accepted((draft / CARD_NAME).read_text(encoding="utf-8-sig", errors="replace"))
+        card = _accepted(api, (draft / CARD_NAME).read_text(encoding="utf-8-sig", errors="replace"))
         repo = api.create_repo(repo_id, private=private is None or private, exist_ok=True)
         (draft / CARD_NAME).write_bytes(point_at(card, loader, repo.repo_id, subfolder).encode())
         files = [
@@ -53,17 +52,20 @@ def upload(
     return commit.pr_url or str(repo)
 
 
-def _accepted(card: str) -> str:
+def _accepted(api: HfApi, card: str) -> str:
     """The card with its licence spelled as the Hub does. The Hub checks it now, so a refusal leaves no empty repo."""
     if stated := re.search(r"\A---\n(?:(?!---).*\n)*?license: *(\S.*)", card):
         with suppress(ValueError):  # the Hub may know licences that we do not
             card = card[: stated.start(1)] + hub_license(stated[1].strip("\"' ")) + card[stated.end(1) :]
-    try:
-        with suppress(HfHubHTTPError):  # of the service, and not about the card: the commit will report it
-            ModelCard(card, ignore_metadata_errors=True).validate()
-    except (ValueError, yaml.YAMLError) as error:
-        cause = " ".join(str(error).split())[:200]
-        raise ValueError(f"The Hub refuses the metadata at the top of {CARD_NAME} ({cause}). Correct it.") from None
+    # Not `ModelCard.validate`, which in some versions sends the card to huggingface.co whatever the endpoint is.
+    answer = get_session().post(
+        f"{api.endpoint}/api/validate-yaml",
+        json={"repoType": "model", "content": card},
+        headers={"Accept": "text/plain"},
+    )
+    if answer.status_code == HTTPStatus.BAD_REQUEST:  # the commit reports any other failure
+        cause = " ".join(answer.text.split())[:200]
+        raise ValueError(f"The Hub refuses the metadata at the top of {CARD_NAME} ({cause}). Correct it.")
     return card
 
 
