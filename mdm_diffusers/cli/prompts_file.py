@@ -10,6 +10,7 @@ from typing import Any
 
 from mdm_diffusers.cli.options import Destination, Sampling
 from mdm_diffusers.files import as_path, check_file_name
+from mdm_diffusers.formats.targets import check_output
 from mdm_diffusers.limits import DEFAULT_SECONDS, FPS
 from mdm_diffusers.request.clips import Clip
 from mdm_diffusers.tables import DOCUMENTS, Parser, integer, is_comment, number, read_lines, read_records, text
@@ -91,7 +92,13 @@ def generate_all(path: Path, seconds: float | None, loop: bool, destination: Des
     def check(clip: Clip) -> None:
         pipe.check_prompt(clip.prompt)
         if output(clip).exists():
-            replace(destination, output=output(clip), character=destination.performer).check()
+            check_output(
+                output(clip),
+                character=destination.character,
+                overwrite_character=destination.overwrite_character,
+                overwrite=destination.overwrite,
+                clips=[destination.name or output(clip).stem],
+            )
 
     read(check)  # again, now that the model can judge: no row may stop the run midway
     export_options = {name: value for name, value in destination.arguments().items() if name != "path"}

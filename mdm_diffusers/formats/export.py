@@ -146,7 +146,7 @@ def export_clips(
             taken := [name for name in clip_names(document) if name in motions]
         ):
             warnings.warn(f"In {path}, new clips replace the character's own {', '.join(taken)}.", stacklevel=2)
-    speeds = {}
+    speeds: dict[str, float | None] = {}
     for file, names in files.items():
         chosen = {name: motions[name] for name in names}
         speeds |= _write(chosen, file, fps, performer, in_place, root_motion, t_pose, overwrite, names)

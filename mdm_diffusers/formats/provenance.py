@@ -23,7 +23,7 @@ _BVH_HEADER_BYTES = 2**20
 
 def stamp(character: Path | None, clips: Collection[str]) -> str:
     """The text to put anywhere in a new GLB or FBX, before `seal` is called on the file."""
-    return f"{GENERATOR} {_BLANK.decode()} {json.dumps([character and character.name, *clips])}\n"
+    return f"{GENERATOR} {_BLANK.decode()} {json.dumps([character.name if character else '', *clips])}\n"
 
 
 def seal(path: Path) -> None:
@@ -71,10 +71,10 @@ def refusal(path: Path, cause: str) -> ValueError:
     return ValueError(f"{path} exists, and {cause}. Choose another name, or pass overwrite=True (--overwrite).")
 
 
-def _stamped(path: Path) -> list[str] | list[None] | None:
-    """The name of the character's file or None, and then those of the clips; or None if the file is not ours."""
+def _stamped(path: Path) -> list[str] | None:
+    """The name of the character's file, if any, and then those of the clips; or None if the file is not ours."""
     if path.suffix.lower() == ".bvh":
-        return [None] if _OUR_BVH.search(_start(path)) else None
+        return [""] if _OUR_BVH.search(_start(path)) else None
     if path.stat().st_size > 2 * MAX_BYTES:
         return None
     data = path.read_bytes()
@@ -84,7 +84,7 @@ def _stamped(path: Path) -> list[str] | list[None] | None:
         return json.loads(stamps[-1][2]) if checksum == int(stamps[-1][1], 16) else None
     with suppress(ValueError), expecting_gltf():  # the mannequin as version 0.1 wrote it, with no stamp
         if (contents := Gltf.read(path).json)["asset"].get("generator") == GENERATOR:
-            return [None, *(clip["name"] for clip in contents["animations"])]
+            return ["", *(clip["name"] for clip in contents["animations"])]
     return None
 
 

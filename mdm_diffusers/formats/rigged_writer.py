@@ -56,7 +56,10 @@ def write_rigged(
             provenance.check_clips_kept(path, moving_clips(armature), clips)
         try:
             _write_scene(
-                clips, armature, draft, "" if is_own_file else provenance.stamp(character and character.path, asked)
+                clips,
+                armature,
+                draft,
+                "" if is_own_file else provenance.stamp(character.path if character else None, asked),
             )
         except ValueError as error:
             raise ValueError(f"Cannot write {character or 'the mannequin'} to {draft.name}: {error}.") from None

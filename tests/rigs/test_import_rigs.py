@@ -35,9 +35,9 @@ def imported(path, spec, action="walk"):
 
 
 def gap(joints, expected):
-    """The mean distance between joints, with both starting at the origin. Rounding may lose the last frame."""
-    assert len(expected) - len(joints) in (0, 1)
-    difference = joints - expected[: len(joints)]
+    """The mean distance between joints, with both starting at the origin. Another rate may lose or add a frame."""
+    assert abs(len(expected) - len(joints)) <= 1
+    difference = joints[: len(expected)] - expected[: len(joints)]
     return (difference - difference[0, sk.PELVIS] * torch.tensor([1, 0, 1])).norm(dim=-1).mean()
 
 
