@@ -15,8 +15,8 @@ from mdm_diffusers.evaluation.actions import EVERYDAY
 from mdm_diffusers.evaluation.assets import Assets, Item
 from mdm_diffusers.evaluation.body import Body
 from mdm_diffusers.evaluation.protocol import MAX_FRAMES, Protocol, wordings
-from mdm_diffusers.motion.cleanup import cleaned_joints
-from mdm_diffusers.motion.features import NUM_FEATURES, features_to_joints
+from mdm_diffusers.motion.cleanup import clean_up
+from mdm_diffusers.motion.features import CONTACTS, NUM_FEATURES, features_to_joints
 from mdm_diffusers.motion.motion import FPS, Motion
 from mdm_diffusers.training.clips import take_features
 
@@ -119,7 +119,7 @@ def as_motion(features: Tensor) -> Motion:
 
 
 def cleaned(features: Tensor) -> Motion:
-    return Motion(cleaned_joints(features))
+    return Motion(clean_up(features_to_joints(features), features[:, CONTACTS]))
 
 
 def _generate(system: System, cases: Sequence[Case], size: int, seed: int) -> list[Motion | Tensor]:

@@ -12,7 +12,6 @@ from torch import Tensor
 from torch.nn.functional import normalize, pad
 
 from mdm_diffusers.motion import skeleton as sk
-from mdm_diffusers.motion.features import CONTACTS, features_to_joints
 from mdm_diffusers.motion.kinematics import (
     ANKLES,
     LIMB_ENDS,
@@ -93,11 +92,6 @@ def cleaned(motion: Motion, contacts: Tensor | None = None, held: Tensor | None 
     if held is not None and held.any():
         rotations = aligned_rotations(positions, slerp(rotations, own, held))
     return replace(motion, joints=joints, rotations=rotations)
-
-
-def cleaned_joints(features: Tensor, held: Tensor | None = None) -> Tensor:
-    """Generated features (frames, 263) as cleaned-up joints. `held` is as in `clean_up`."""
-    return clean_up(features_to_joints(features), features[:, CONTACTS], held)
 
 
 def _soles(ankles: Tensor, toes: Tensor) -> Tensor:

@@ -4,6 +4,8 @@ Limbs keep the direction of their bones. Rigs disagree on where the joints of th
 those bones instead take the source joint's rotation from its T-pose, applied to the canonical T-pose.
 """
 
+import math
+
 import torch
 from torch import Tensor
 from torch.nn.functional import normalize
@@ -29,9 +31,9 @@ WIDEST_HIPS, _LONGEST_TRUNK = 0.22, 0.75
 def to_motion(take: RigFrames, found: Recognition, first: int = 0, fps: float | None = FPS) -> Motion:
     """The take from frame `first` on, on the canonical skeleton, in metres and on the floor.
 
-    Its frame rate is the take's, or a fraction of it that is still ample for resampling to `fps`, if that is given.
+    Its frame rate is the take's, or a fraction of it that is `fps` or is ample for resampling to `fps`.
     """
-    step = max(1, int(take.fps / (2 * fps) + 0.01)) if fps else 1
+    step, rate = _thinning(take.fps, fps)
     hands = [find_hand(take.rig, found, side) for side in range(2)]
     needed = found.body.joints().union(*(hand.from_flat for hand in hands))
     joints = sorted({above for joint in needed for above in take.rig.lineage(joint)})
@@ -77,7 +79,17 @@ def to_motion(take: RigFrames, found: Recognition, first: int = 0, fps: float | 
     # A glTF clip ends on its last key, and so does a cycle that closes on its first pose.
     is_closed = take.rig.rotations is not None or torch.allclose(world[0], world[-1], atol=1e-3)
     tail = (take.num_frames - frames[-1] - is_closed) / step
-    return Motion(result, take.fps / step, None, aligned_rotations(result, world), fingers, tail)
+    return Motion(result, rate, rotations=aligned_rotations(result, world), fingers=fingers, tail=tail)
+
+
+def _thinning(own: float, wanted: float | None) -> tuple[int, float]:
+    """The step between the frames to convert, for a take at its `own` rate, and the rate that they have."""
+    if wanted is None or not wanted > 0:
+        return 1, own
+    if (step := round(own / wanted)) and math.isclose(own / step, wanted, rel_tol=1e-4):  # no resampling is needed
+        return step, wanted
+    step = max(1, int(own / (2 * wanted) + 0.01))
+    return step, own / step
 
 
 def _sources(rig: Rig, body: Humanoid, positions: Tensor) -> list[int]:

@@ -82,9 +82,10 @@ def _travelling(motion: Motion, vertical: bool = False) -> Tensor:
 def climb_of(loop: Motion) -> float:
     """The metres a second that a loop climbs. It repeats at one height, so the foot that bears it sinks that fast."""
     feet = loop.repeated(2).joints[: len(loop.joints) + 1, ANKLES]
-    steps = feet.diff(dim=0).flatten(0, 1)
-    holding = steps[:, ::2].norm(dim=-1).argsort()[: max(1, len(steps) // 2)]  # a foot swings out to its next rung
-    return -float(steps[holding, 1].median()) * loop.fps
+    steps = feet.diff(dim=0)
+    # A foot swings out on its way to the next rung, and goes straight up or down past the body while it holds.
+    upwards = (steps[..., 1] * steps[..., ::2].norm(dim=-1)).sum().sign()
+    return float(upwards * (-upwards * steps[..., 1]).amax(dim=1).clamp(min=0).mean()) * loop.fps
 
 
 def speed_of(travel: Tensor, fps: float) -> float:
