@@ -7,7 +7,8 @@ import torch
 
 from mdm_diffusers.motion import skeleton as sk
 from mdm_diffusers.motion.kinematics import ANKLES, LIMB_ENDS, LIMB_HINGES, LIMB_ROOTS, bone_directions, posed, reach
-from mdm_diffusers.motion.rotations import yaw
+from mdm_diffusers.motion.motion import Motion
+from mdm_diffusers.motion.rotations import rotate, yaw
 from mdm_diffusers.rigs.canonical import RIG
 from mdm_diffusers.rigs.rig import Animation
 
@@ -57,3 +58,17 @@ def bends(joints):
     """The angles (frames, 4) of the knees and elbows, in degrees."""
     upper, lower = joints[:, LIMB_HINGES] - joints[:, LIMB_ROOTS], joints[:, LIMB_ENDS] - joints[:, LIMB_HINGES]
     return torch.cosine_similarity(upper, lower, dim=-1).clamp(-1, 1).acos().rad2deg()
+
+
+def joints_of(rotations, pelvis):
+    return sk.bones_to_joints(pelvis, rotate(rotations[:, [0, *sk.PARENTS[1:]]], sk.T_POSE_BONES))
+
+
+def swaying(seed, frames=40):
+    """A loop in which every joint swings about an axis of its own."""
+    generator = torch.Generator().manual_seed(seed)
+    axes, phases = torch.randn(22, 3, generator=generator) * 0.4, torch.rand(22, generator=generator)
+    waves = torch.sin(2 * torch.pi * (torch.arange(frames)[:, None] / frames + phases))
+    rotations = roma.rotvec_to_rotmat(waves[..., None] * axes)
+    pelvis = torch.tensor([0, 1.0, 0]) + torch.arange(frames)[:, None] / frames * torch.tensor([0.5, 0, 1])
+    return Motion(joints_of(rotations, pelvis), cycle=(0.5, 1), rotations=rotations)

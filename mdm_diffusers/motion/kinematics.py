@@ -238,7 +238,9 @@ def rotations_of(motion: Motion) -> Tensor:
 def grounded_rotations(joints: Tensor, rotations: Tensor) -> Tensor:
     """As `aligned_rotations`, but near the floor soles level, toes bend, and hands bend back rather than enter it."""
     world, toe_heights = aligned_rotations(joints, rotations), joints[:, TOES, 1]
-    feet, toes = _feet(world[:, ANKLES], bone_directions(joints), toe_heights)
+    feet, directions = world[:, ANKLES], bone_directions(joints)
+    for _ in range(2):  # each pass takes out five sixths of a sole's roll
+        feet, toes = _feet(feet, directions, toe_heights)
     own_toes = feet @ rotations[:, ANKLES].mT @ rotations[:, TOES]
     world[:, ANKLES], world[:, TOES] = feet, slerp(own_toes, toes, ramp(toe_heights, 1.5 * TOE_LENGTH, 0.02))
     world[:, WRISTS] = _hands(world[:, WRISTS], joints[:, WRISTS, 1])

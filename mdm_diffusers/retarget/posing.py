@@ -18,7 +18,7 @@ from mdm_diffusers.motion.motion import Motion
 from mdm_diffusers.motion.rotations import arc, basis, rotate, slerp
 from mdm_diffusers.retarget.figure import Figure
 from mdm_diffusers.retarget.footing import HEEL_HEIGHT, foot_rotations, footing
-from mdm_diffusers.retarget.to_motion import WIDEST_HIPS
+from mdm_diffusers.retarget.to_motion import WIDEST_HIPS, is_canonical_spine
 from mdm_diffusers.retarget.twist import share_twist
 from mdm_diffusers.rigs.canonical import as_animation
 from mdm_diffusers.rigs.rig import Animation
@@ -61,8 +61,10 @@ def _rotations(figure: Figure, source: Tensor, fingers: Tensor) -> Tensor:
     body, points = figure.body, figure.t_pose
     hips, shoulders = (points[[limb.upper for limb in limbs], 1].mean() for limbs in (body.legs, body.arms))
     own = _neck(figure, source) | {body.spine[-1]: source[:, sk.SPINE3]}
-    for joint, above in zip(body.spine[1:-1], body.spine[2:], strict=False):
-        height = float((points[[joint, above], 1].mean() - hips) / (shoulders - hips))
+    heights = (points[list(body.spine), 1] - hips) / (shoulders - hips)
+    for number, joint in enumerate(body.spine[1:-1], start=1):
+        middle = float(heights[number : number + 2].mean())
+        height = list(_TRUNK.values())[number] if is_canonical_spine(heights) else middle
         weights = [float(np.interp(height, list(_TRUNK.values()), row)) for row in np.eye(len(_TRUNK))]
         own[joint] = _blend(source[:, list(_TRUNK)], weights)
     own[figure.hips] = own[body.spine[0]] = source[:, sk.PELVIS]

@@ -92,6 +92,11 @@ def _thinning(own: float, wanted: float | None) -> tuple[int, float]:
     return step, own / step
 
 
+def is_canonical_spine(heights: Tensor) -> bool:
+    """Whether a spine matches the canonical one joint for joint. `heights` are 0 at the hips and 1 at the shoulders."""
+    return len(heights) == 4 and bool(heights[2] > 0.43)
+
+
 def _sources(rig: Rig, body: Humanoid, positions: Tensor) -> list[int]:
     """For each canonical joint, the joint of the rig whose rotation it takes."""
     distances = (positions[:, body.spine] - middle(positions, body.legs)[:, None]).norm(dim=-1).mean(dim=0)
@@ -99,6 +104,8 @@ def _sources(rig: Rig, body: Humanoid, positions: Tensor) -> list[int]:
     sources = {sk.PELVIS: body.pelvis, sk.SPINE3: body.spine[-1], sk.NECK: body.neck, sk.HEAD: body.head}
     for target, height in _SPINE_HEIGHTS.items():
         sources[target] = body.spine[max(0, int((heights <= height).sum()) - 1)]
+    if is_canonical_spine(heights):
+        sources[sk.SPINE1], sources[sk.SPINE2] = body.spine[1:3]
     for targets, limb in zip(LIMBS.tolist(), body.legs + body.arms, strict=True):
         # An upper bone may come in segments, of which the last has all of its roll.
         sources.update(zip(targets, (rig.parents[limb.middle], limb.middle, limb.lower), strict=True))

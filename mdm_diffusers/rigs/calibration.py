@@ -20,7 +20,9 @@ def count_calibration_frames(take: RigFrames) -> int:
     count = 0
     for frame in moves[:2]:
         following = steps[frame + 1 : frame + 1 + _FOLLOWING]
-        ratio = 5 if not at_rest[frame] else 1.2 if at_rest[frame + 1] else 0
+        length, width, depth = torch.cov(positions[frame].T).svd().S.sqrt().tolist()
+        is_spread = width > 0.5 * length and depth < 0.15 * length  # as in a T-pose, whatever the rest pose is
+        ratio = (1.2 if at_rest[frame + 1] else 0) if at_rest[frame] else 2 if is_spread else 5
         if following and steps[frame] > ratio * max(following) + 0.1 * size:
             count = frame + 1
         elif steps[frame] < 0.1 * size:

@@ -11,7 +11,6 @@ from looks import LOOKS, green_character
 from mdm_diffusers import Motion, export_motion
 from mdm_diffusers.formats.character import load_character
 from mdm_diffusers.formats.export import export_clips
-from mdm_diffusers.preview.webpage import write_html
 
 WALK = Motion(walk(20)[0])
 CLIPS = {"walk": WALK, "</script><b>still": Motion(WALK.joints[:1].repeat(7, 1, 1))}
@@ -25,8 +24,7 @@ def pages(tmp_path_factory):
     def page_of(look):
         if not (path := folder / f"{look}.html").exists():
             hero = load_character(green_character(folder / f"{look}.glb", look))
-            glb = export_clips(CLIPS, folder / f"{look}_set.glb", character=hero).read_bytes()
-            write_html(glb, path, list(CLIPS), hero.armature.nodes, hero.figure)
+            export_clips(CLIPS, path, character=hero)
         return path
 
     return page_of
