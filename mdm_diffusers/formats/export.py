@@ -96,9 +96,8 @@ def export_motion(
         armature = performer and performer.armature
         result.clip = name = free_clip_name(armature.document, name) if armature else name
     motions = _with_hands({name: motion}, hands, performer)
-    result.speed = _write(motions, Path(result), fps, performer, in_place, root_motion, t_pose, overwrite, [asked])[
-        name
-    ]
+    speeds = _write(motions, Path(result), fps, performer, in_place, root_motion, t_pose, overwrite, [asked])
+    result.speed = speeds[name]
     return result
 
 
@@ -142,9 +141,8 @@ def export_clips(
             document = document.copy()
             document.json.pop("animations", None)
             performer = replace(performer, armature=replace(performer.armature, document=document))
-        elif result.suffix.lower() in (".glb", ".vrm") and (
-            taken := [name for name in clip_names(document) if name in motions]
-        ):
+        taken = [name for name in clip_names(document) if name in motions]
+        if taken and result.suffix.lower() in (".glb", ".vrm"):
             warnings.warn(f"In {path}, new clips replace the character's own {', '.join(taken)}.", stacklevel=2)
     speeds: dict[str, float | None] = {}
     for file, names in files.items():
@@ -182,7 +180,9 @@ def _write(
     clips, drawn, speeds = {}, {}, dict[str, float | None].fromkeys(motions)
     if t_pose:
         flat = Motion(T_POSE[None], fps, fingers=torch.eye(3).expand(1, 2, 5, 3, 3, 3))
-        clips[T_POSE_CLIP] = AnimatedClip(animate(flat, fps, figure)[0], {})
+        armature = performer and performer.armature
+        name = free_clip_name(armature.document, T_POSE_CLIP) if armature else T_POSE_CLIP
+        clips[name] = AnimatedClip(animate(flat, fps, figure)[0], {})
     for name, motion in motions.items():
         still = in_place if motion.in_place is None else motion.in_place
         root = root_motion if motion.root_motion is None else motion.root_motion

@@ -68,8 +68,10 @@ def load_motion(
             motion = to_motion(performance.take, performance.found, performance.first, fps)
             if fps is None:
                 return Recording.of(motion, performance.take, performance.first)
-        motion = motion.resampled(motion.fps if fps is None else fps)
-        return replace(motion, joints=to_canonical_skeleton(motion.joints))
+        # No frame is made up after the file's last. What is left of the length stays in the tail.
+        result = replace(motion, tail=0).resampled(motion.fps if fps is None else fps)
+        tail = result.tail + motion.tail * result.fps / motion.fps
+        return replace(result, joints=to_canonical_skeleton(result.joints), tail=tail)
 
 
 @contextmanager

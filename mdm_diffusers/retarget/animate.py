@@ -12,6 +12,7 @@ from mdm_diffusers.retarget.recording import Recording
 from mdm_diffusers.retarget.travel import climb_of, heading_of, shifted, speed_of, step_of, travel_of, with_root_motion
 from mdm_diffusers.rigs.canonical import as_animation, ready_to_play, under_root
 from mdm_diffusers.rigs.rig import Animation
+from mdm_diffusers.rigs.world import moving_joints
 
 _SAME_PLACE = 1e-3  # as a share of the rig's longest bone
 
@@ -35,6 +36,8 @@ def animate(
     fps, step, vertical = played.fps, step_of(motion, frames), root_motion == "vertical"
     if figure:
         own = motion.on(figure.rig, fps, closed) if isinstance(motion, Recording) and not root_motion else None
+        if own and in_place and set(moving_joints(own)) & set(figure.rig.lineage(figure.hips)[:-1]):
+            own = None  # its root has travel of its own, and must come to rest
         animation = own or pose_figure(figure, played)
         hips, axes, scale = figure.hips, figure.recognition.axes, figure.scale
     else:
