@@ -68,8 +68,8 @@ def mannequin_armature(rig: Rig) -> Armature:
     mesh = _add_mesh(document, first_joint=count - len(RIG.names))
     armature = document.add("nodes", name="Armature", children=[0])
     document.add("scenes", nodes=[armature, document.add("nodes", name="Mannequin", mesh=mesh, skin=skin)])
-    unturned = torch.eye(4)[3].expand(1, count, 4)
-    pose = {"translation": rig.offsets[None], "rotation": unturned, "scale": torch.ones(1, count, 3)}
+    identity = torch.eye(4)[3].expand(1, count, 4)
+    pose = {"translation": rig.offsets[None], "rotation": identity, "scale": torch.ones(1, count, 3)}
     return Armature(document, rig, tuple(range(count)), frozenset(range(count)), pose)
 
 

@@ -1,12 +1,13 @@
 """The named poses of a hand, and how users ask for them. This module does not import torch."""
 
 import re
-from typing import NamedTuple
+from dataclasses import dataclass
 
 Vector = tuple[float, float, float]
 
 
-class HandPose(NamedTuple):
+@dataclass(frozen=True)
+class HandPose:
     """A left hand that points along +X, with its palm down and its thumb towards +Z.
 
     Attributes:

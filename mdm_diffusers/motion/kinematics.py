@@ -48,12 +48,12 @@ def _angle_about(axis: Tensor, start: Tensor, end: Tensor) -> Tensor:
 
 def _unwrapped(angles: Tensor, known: Tensor) -> Tensor:
     """Angles (frames, n) with no jump of a full turn inside any run of `known` frames."""
-    turns = (angles.diff(dim=0, prepend=angles[:1]) / (2 * math.pi)).round().cumsum(dim=0)
+    laps = (angles.diff(dim=0, prepend=angles[:1]) / (2 * math.pi)).round().cumsum(dim=0)
     starts = (torch.arange(len(angles))[:, None] * ~known.roll(1, dims=0)).cummax(dim=0).values
-    return angles - 2 * math.pi * (turns - turns.gather(0, starts))
+    return angles - 2 * math.pi * (laps - laps.gather(0, starts))
 
 
-def _turned(vectors: Tensor, axis: Tensor, angle: Tensor) -> Tensor:
+def _rotated(vectors: Tensor, axis: Tensor, angle: Tensor) -> Tensor:
     return rotate(roma.rotvec_to_rotmat(axis * angle[..., None]), vectors)
 
 
@@ -63,7 +63,7 @@ def _aligned(bones: list[int], directions: Tensor, rest_axes: Tensor, axes: Tens
 
 
 def _swung(rotations: Tensor, bones: int | list[int], directions: Tensor) -> Tensor:
-    """`rotations`, turned the shortest way that lays `bones` along `directions`."""
+    """`rotations`, swung the shortest way that lays `bones` along `directions`."""
     return arc(rotate(rotations, _REST[bones]), directions[:, bones]) @ rotations
 
 
@@ -122,7 +122,7 @@ def hinge_axes(directions: Tensor, trunk: Tensor, fps: float = FPS) -> Tensor:
     weights = 0.1 + 10 * shown + 1e3 * shown**8
     target = torch.lerp(_unwrapped(twist, shown > 1e-3), relaxed, 0.1 / weights)
     twist = fit_tracks(target[..., None], weights, stiffness=3 * (fps / FPS) ** 2)
-    return _turned(natural, upper, twist[..., 0])
+    return _rotated(natural, upper, twist[..., 0])
 
 
 def bent(limbs: Tensor, lengths: Tensor, targets: Tensor, axes: Tensor, one_way: int = 0) -> tuple[Tensor, Tensor]:

@@ -80,8 +80,8 @@ class Motion:
     def _with(self, joints: Tensor, change: Callable[[Tensor], Tensor], **fields: Any) -> "Motion":
         """A copy with these joints and `fields`, and with `change` made to the rotations and fingers that it has."""
         values = {name: getattr(self, name) for name in _ROTATION_SHAPES}
-        changed = {name: change(value) for name, value in values.items() if value is not None}
-        return replace(self, joints=joints, **changed, **fields)
+        fields |= {name: change(value) for name, value in values.items() if value is not None}
+        return replace(self, joints=joints, **fields)
 
     def cropped(self, start: int | None = None, stop: int | None = None) -> "Motion":
         """The frames from `start` up to `stop`, counted as in a slice. The result is not a loop."""
@@ -95,7 +95,7 @@ class Motion:
         """The motion rotated to its left about the origin by `heading` radians, then shifted by (x, y, z) metres."""
         rotation = yaw(self.joints.new_tensor(float(heading)))
         joints = self.joints @ rotation.T + torch.as_tensor(shift).to(self.joints)
-        cycle = self.cycle and (rotation[::2, ::2] @ rotation.new_tensor(self.cycle)).tolist()
+        cycle = self.cycle and tuple((rotation[::2, ::2] @ rotation.new_tensor(self.cycle)).tolist())
         rotations = None if self.rotations is None else rotation @ self.rotations
         return replace(self, joints=joints, cycle=cycle, rotations=rotations)
 

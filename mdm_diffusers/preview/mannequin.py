@@ -83,8 +83,8 @@ def mesh(rings: int = 16, sides: int = 20) -> Mesh:
     across = np.cross(pole, [0, 1e-3, 1])
     frames = np.stack([across, np.cross(pole, across), pole], axis=1)
     frames /= np.linalg.norm(frames, axis=-1, keepdims=True)
-    polar, turn = np.meshgrid(np.linspace(0.02, np.pi - 0.02, rings), np.arange(sides) * 2 * np.pi / sides)
-    sphere = np.stack([np.sin(polar) * np.cos(turn), np.sin(polar) * np.sin(turn), np.cos(polar)], axis=-1)
+    polar, around = np.meshgrid(np.linspace(0.02, np.pi - 0.02, rings), np.arange(sides) * 2 * np.pi / sides)
+    sphere = np.stack([np.sin(polar) * np.cos(around), np.sin(polar) * np.sin(around), np.cos(polar)], axis=-1)
     normals = sphere.reshape(-1, 3) @ frames
     positions, ends = outermost(centres, RADII[..., None] * np.eye(3), normals[:, None])
 

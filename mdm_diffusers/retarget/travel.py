@@ -63,7 +63,8 @@ def travel_of(hips: Tensor, motion: Motion, step: Tensor | None = None, vertical
 
 def _ends_as_it_began(motion: Motion) -> bool:
     """Whether the last pose is the first, wherever it stands and faces."""
-    first, last = torch.cdist(*[motion.joints[[0, -1]]] * 2)
+    ends = motion.joints[[0, -1]]
+    first, last = torch.cdist(ends, ends)
     return bool((first - last).abs().max() < _SAME_POSE)
 
 

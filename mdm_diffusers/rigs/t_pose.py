@@ -45,17 +45,17 @@ def t_pose_from_motion(rig: Rig, body: Humanoid, rotations: Tensor, positions: T
 
     spine = trunk(positions, body.legs, body.arms)
     chest, hips = (basis(spine, leftward(positions, pair)) @ _UPRIGHT_TRUNK.T for pair in (body.arms, body.legs))
-    turns = chest[:, None].repeat(1, rotations.shape[1], 1, 1)
-    turns[:, [body.pelvis, *body.spine[:-1]]] = hips[:, None]
+    from_upright = chest[:, None].repeat(1, rotations.shape[1], 1, 1)
+    from_upright[:, [body.pelvis, *body.spine[:-1]]] = hips[:, None]
     for leg in body.legs:
-        turns[:, rig.subtree(leg.upper)] = hips[:, None]
+        from_upright[:, rig.subtree(leg.upper)] = hips[:, None]
         shin, foot = (normalize(bone(positions, leg.lower, end), dim=-1) for end in (leg.middle, leg.tip))
         if torch.linalg.cross(shin, foot).norm(dim=-1).mean() > 0.3:
             sole = basis(foot, shin) @ _FLAT_FOOT.T
         else:  # nothing shows where the toes are
             sole = arc(hips[..., 1], shin) @ hips
-        turns[:, rig.subtree(leg.lower)] = sole[:, None]
-    standing = roma.special_procrustes((turns.mT @ rotations).mean(dim=0))
+        from_upright[:, rig.subtree(leg.lower)] = sole[:, None]
+    standing = roma.special_procrustes((from_upright.mT @ rotations).mean(dim=0))
     standing[rig.subtree(body.head)] = _squared(rig, body.head, standing[body.head]) @ standing[rig.subtree(body.head)]
     standing = _straightened(rig, body, standing, rotations[0], positions[0])
     rolls = arm_rolls(upper_arms @ standing[[arm.upper for arm in body.arms]].mT, forearms)
