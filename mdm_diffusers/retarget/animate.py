@@ -38,7 +38,7 @@ def animate(
         own = motion.on(figure.rig, fps, closed) if isinstance(motion, Recording) and not root_motion else None
         if own and in_place and set(moving_joints(own)) & set(figure.rig.lineage(figure.hips)[:-1]):
             own = None  # its root has travel of its own, and must come to rest
-        animation = own or pose_figure(figure, played)
+        animation = own or pose_figure(figure, played, frames.start)
         hips, axes, scale = figure.hips, figure.recognition.axes, figure.scale
     else:
         animation = as_animation(played)

@@ -29,8 +29,11 @@ _UP = torch.tensor([0.0, 1.0, 0.0])
 _TRUNK = {sk.PELVIS: 0.2, sk.SPINE1: 0.49, sk.SPINE2: 0.67, sk.SPINE3: 0.85}
 
 
-def pose_figure(figure: Figure, motion: Motion) -> Animation:
-    """A motion that is `ready_to_play`, as an animation of the figure's rig."""
+def pose_figure(figure: Figure, motion: Motion, first: int = 0) -> Animation:
+    """A motion that is `ready_to_play`, as an animation of the figure's rig.
+
+    In the frame `first` the hips are over the motion's, to scale, so clips that start alike start in one place.
+    """
     source, joints = (values[:, : sk.NUM_JOINTS] for values in as_animation(motion).world())
     source[:, ANKLES], source[:, TOES] = foot_rotations(figure, source, joints)
     source[:, LIMB_ROOTS[:2]] = _thighs(figure, source)
@@ -41,10 +44,11 @@ def pose_figure(figure: Figure, motion: Motion) -> Animation:
     positions += (figure.scale * middle + height * _UP - positions[:, thighs].mean(dim=1))[:, None]
 
     shift, ankles = footing(figure, rotations, positions, joints, motion.fps)
-    positions += shift[:, None]
+    start = shift[first] * (1 - _UP)
+    positions += (shift - start)[:, None]
     wrists = positions[:, [arm.lower for arm in figure.body.arms]]
     wrists[..., 1].clamp_(min=0.025 * figure.scale)
-    _reach(figure, rotations, positions, torch.cat([ankles, wrists], dim=1))
+    _reach(figure, rotations, positions, torch.cat([ankles - start, wrists], dim=1))
     share_twist(figure, rotations)
     positions = _positions(figure, rotations) + positions[:, figure.hips, None]
     return _animate(figure, rotations, positions, motion.fps)
