@@ -5,6 +5,7 @@ The assets are those of `mdm evaluate`; they give the style classifier, and `tes
 
 import time
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 from pathlib import Path
 from statistics import fmean
 from tempfile import TemporaryDirectory
@@ -16,10 +17,13 @@ import tyro
 from torch import Tensor
 
 from mdm_diffusers import Motion, Segment, StyleTrainingConfig, StylizedMotionPipeline, export_motion, train_style
+from mdm_diffusers.bundled import DEFAULT_MODEL
 from mdm_diffusers.evaluation.assets import OurAssets
 from mdm_diffusers.evaluation.metrics import foot_skating, ranks
 from mdm_diffusers.evaluation.scoring import as_motion
+from mdm_diffusers.motion.reaching import TIPS
 from mdm_diffusers.motion.skeleton import LOWER_BODY, NUM_JOINTS
+from mdm_diffusers.request.constraints import LIMBS
 from mdm_diffusers.training.clips import take_features
 
 WALK = "a person walks forward"
@@ -29,14 +33,25 @@ PATHS = {
     WALK: ([(0, 0), (0, 3), (3, 3), (3, 0)], [(0, 0), (1, 2), (-1, 4), (0, 7)], [(1, 1), (5, 1), (1, 1)]),
     "a person runs": ([(0, 0), (3, 6), (0, 12), (-6, 18)],),
 }
+TARGETS = (
+    ("open door", [("right_hand", -0.2, 1.0, 2.5, 3.0)], None),
+    (WALK, [("left_hand", 0.6, 1.1, 2.0, 2.0)], [(0, 0), (0, 4)]),
+    ("pick up", [("right_hand", -0.1, 0.15, 0.5, 1.5)], None),
+    ("jump", [("left_hand", 0.25, 2.3, 0.3, 1.5), ("right_hand", -0.25, 2.3, 0.3, 1.5)], None),
+    ("kick", [("right_foot", 0.0, 0.8, 0.7, 1.2)], None),
+)
 Figures = Iterator[tuple[str, str]]
 
 
 class Director:
-    def __init__(self, model: str, adapters: Path | None, assets: OurAssets, count: int) -> None:
-        self.pipe, self.assets, self.count = StylizedMotionPipeline.from_pretrained(model), assets, count
+    def __init__(self, model: str, adapters: Path | None, assets: Path, count: int) -> None:
+        self.pipe, self._assets, self.count = StylizedMotionPipeline.from_pretrained(model), assets, count
         self.pipe.set_progress_bar_config(disable=True)
         self.model, self.adapters = model, adapters
+
+    @cached_property
+    def assets(self) -> OurAssets:
+        return OurAssets(self._assets)
 
     def source(self, style: str) -> Any:
         return self.adapters / style if self.adapters else style
@@ -117,6 +132,18 @@ def paths(director: Director) -> Figures:
         yield f"Paths, {styles[0] if styles else 'unstyled'}: largest miss; skating", figures
 
 
+def targets(director: Director) -> Figures:
+    for styles in ((), ("old",)):
+        motions, misses = [], []
+        for prompt, places, route in TARGETS:
+            motions += (made := director.make(prompt, None, styles, targets=places, path=route))
+            for limb, *place, seconds in places:
+                tips = torch.stack([each.joints[round(seconds * 20), TIPS[LIMBS.index(limb)]] for each in made])
+                misses += (tips - torch.tensor(place)).norm(dim=1).tolist()
+        figures = f"{fmean(miss <= 0.03 for miss in misses):.0%}; {100 * max(misses):.1f} cm; {skating(motions):.3f}"
+        yield f"Targets, {styles[0] if styles else 'unstyled'}: within 3 cm; largest miss; skating", figures
+
+
 def joins(director: Director) -> Figures:
     story = ((WALK, "old"), ("a person runs", None), ("a person dances", "aeroplane"), ("a person sits down", "drunk"))
     segments = [Segment(prompt, 100, style and director.source(style)) for prompt, style in story]
@@ -154,20 +181,24 @@ def loops(director: Director) -> Figures:
     yield "Loops: acceleration at the seam, against the largest elsewhere", figures
 
 
-JOBS = {job.__name__: job for job in (mixing, editing, paths, joins, long_motion, loops)}
+JOBS = {job.__name__: job for job in (mixing, editing, paths, targets, joins, long_motion, loops)}
 
 
 def main(
-    assets: Path, model: str = "mdm-cmu", adapters: Path | None = None, count: int = 8, only: tuple[str, ...] = ()
+    assets: Path = Path("runs/assets"),
+    model: str = DEFAULT_MODEL,
+    adapters: Path | None = None,
+    count: int = 8,
+    only: tuple[str, ...] = (),
 ) -> None:
-    """Print the table of docs/directing.md.
+    """Print a table of figures.
 
     Args:
         adapters: A folder of styles, in place of the bundled ones.
         count: Motions for each case.
-        only: Some of mixing, editing, paths, joins, long_motion and loops.
+        only: Some of mixing, editing, paths, targets, joins, long_motion and loops.
     """
-    director = Director(model, adapters, OurAssets(assets), count)
+    director = Director(model, adapters, assets, count)
     print("| Measure | Result |\n|---|---|")
     for name in only or JOBS:
         for measure, result in JOBS[name](director):

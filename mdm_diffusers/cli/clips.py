@@ -37,7 +37,7 @@ def clips(manifest: Path = Path(STARTER.stem), /, *, target: Options[SetTarget],
 
     takes = [replace(take, hands=take.hands or target.hands) for take in takes]
     motions = generate_clips(model.load(take.style for take in takes), takes, target.performer, **model.arguments())
-    path = export_clips(motions, **target.arguments() | {"hands": None})
+    path = export_clips(motions, **{name: value for name, value in target.arguments().items() if name != "hands"})
     print(f"Wrote {path}", file=sys.stderr)
     for take in takes:
         motion, seed = motions[take.name], [f"seed {take.seed}"] * take.is_new

@@ -80,7 +80,8 @@ def closed(motion: Motion) -> Motion:
         return replace(motion, cycle=motion.cycle or (0, 0))
     motion = at_frame_rate(motion, FPS)
     motion = joined(motion, None, motion, keeps_travel=True)
-    return replace(motion.cropped(0, -1), cycle=(motion.joints[-1] - motion.joints[0])[sk.PELVIS, ::2].tolist())
+    x, _, z = (motion.joints[-1] - motion.joints[0])[sk.PELVIS].tolist()
+    return replace(motion.cropped(0, -1), cycle=(x, z))
 
 
 def joined(motion: Motion, start: Motion | None, end: Motion | None, keeps_travel: bool = False) -> Motion:

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 _OVERLAP = 60  # frames that two windows of one segment share
-_CHANGE = 30  # frames over which one segment gives way to the next
+_CHANGE = 40  # frames over which one segment gives way to the next, at most
 _LOOP_SPAN = 100  # a shorter cycle is shown to the model several times in a row
 
 
@@ -27,14 +27,16 @@ def lay_out(motion: int, lengths: Sequence[int], loop: bool, limit: int) -> Iter
     """Windows of at most `limit` frames over segments of these `lengths`. Those of a loop wrap around its seam."""
     total = sum(lengths)
     overlap = min(_OVERLAP, limit // 3)
-    change = min(_CHANGE, overlap)
+    # Before each segment. A short action is not to be blended away, so a change takes at most a part of it.
+    changes = [min(_CHANGE, overlap, max(2, min(lengths[index - 1], n) // 2)) for index, n in enumerate(lengths)]
     if loop and len(lengths) == 1:
-        change = max(overlap, min(_LOOP_SPAN, limit) - total)
+        changes = [max(overlap, min(_LOOP_SPAN, limit) - total)]
     for segment, (length, end) in enumerate(zip(lengths, accumulate(lengths), strict=True)):
-        start, stop = end - length - change // 2, end + change - change // 2
+        before, after = changes[segment], changes[(segment + 1) % len(lengths)]
+        start, stop = end - length - before // 2, end + after - after // 2
         span = torch.arange(start, stop) if loop else torch.arange(max(start, 0), min(stop, total))
-        fade = _fade(span - start, change if loop or end > length else 0)
-        fade = fade * _fade(stop - 1 - span, change if loop or end < total else 0)
+        fade = _fade(span - start, before if loop or end > length else 0)
+        fade = fade * _fade(stop - 1 - span, after if loop or end < total else 0)
         count = max(1, math.ceil((len(span) - overlap) / (limit - overlap)))
         size = math.ceil((len(span) + (count - 1) * overlap) / count)
         inside = torch.arange(size)

@@ -209,7 +209,7 @@ def _leads(takes: Sequence[Clip]) -> dict[str, str]:
         direction = take.named_direction() if take.direction is None else take.direction
         return angle_between(direction or 0, 0), take.direction is None
 
-    leads = {}
+    leads: dict[str, str] = {}
     for space in spaces.values():
         lead = min(space, key=rank)
         leads |= {take.name: lead.name for take in space if take is not lead and take.direction is not None}

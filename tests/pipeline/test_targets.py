@@ -2,15 +2,25 @@
 
 import pytest
 import torch
+from bodies import walk
 from characters import character, play, points, skeleton
 
-from mdm_diffusers import LimbTarget, Segment
+from mdm_diffusers import LimbTarget, Motion, Segment
 from mdm_diffusers.cli.main import main
 from mdm_diffusers.motion import skeleton as sk
 from mdm_diffusers.pipeline.constraints.targets import TargetWarning
 from mdm_diffusers.request.readers import parse_target
 
-HANDLE = ("right_hand", -0.2, 0.6, 2.0, 2.0)
+HANDLE = ("right_hand", -0.2, 1.0, 2.0, 2.0)
+
+
+@pytest.fixture
+def pipe(pipe):
+    """Its predictions are noise about a standing pose, rather than a heap on the floor."""
+    model = pipe.transformer
+    model.feature_mean.copy_(model.representation.encode(Motion(walk(4, speed=0, lift=0)[0]))[0])
+    model.feature_std.fill_(0.02)
+    return pipe
 
 
 def seeded():
@@ -23,11 +33,11 @@ def miss(motion, frames, joint, place):
 
 @pytest.mark.parametrize("tempo", [1, 0.6])
 def test_the_body_goes_to_each_target_and_holds_one_that_lasts(pipe, tempo):
-    targets = [LimbTarget("left_hand", 2, 0.5, 1, 4.5, until=5), HANDLE]
+    targets = [LimbTarget("left_hand", 2, 1.5, 1, 4.5, until=5), HANDLE]
     motion = pipe("a person walks", targets=targets, tempo=tempo, generator=seeded()).motions[0]
     assert len(motion.joints) == 120 and motion.joints[0, 0, ::2].abs().max() < 0.01
     assert miss(motion, 40, sk.R_WRIST, HANDLE[1:4]) < 0.03
-    assert miss(motion, slice(90, 101), sk.L_WRIST, (2, 0.5, 1)) < 0.03
+    assert miss(motion, slice(90, 101), sk.L_WRIST, (2, 1.5, 1)) < 0.03
 
 
 def test_targets_combine_with_a_path_in_a_timeline(pipe):
@@ -61,7 +71,7 @@ def test_bad_targets_are_refused(pipe, arguments, message):
 
 
 def test_a_target_is_read_from_text():
-    assert parse_target("Right hand, -0.2,.6,2,2") == LimbTarget(*HANDLE)
+    assert parse_target("Right hand, -0.2,1,2,2") == LimbTarget(*HANDLE)
     with pytest.raises(ValueError, match="is not a target"):
         parse_target("right_hand,1,2")
 

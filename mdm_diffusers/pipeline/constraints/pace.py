@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from mdm_diffusers.motion import features as ft
-from mdm_diffusers.motion.motion import FPS
+from mdm_diffusers.motion.motion import FPS, Motion
 from mdm_diffusers.motion.signals import blur
 from mdm_diffusers.motion.strides import left_lead
 from mdm_diffusers.motion.track import Track
@@ -19,6 +19,7 @@ from mdm_diffusers.pipeline.constraints.steering import (
     bearing,
     given_trajectory,
     named_bearing,
+    replanted,
 )
 from mdm_diffusers.request import Join, KeepPace
 
@@ -98,3 +99,6 @@ class PaceSteering(Steering[KeepPace]):
         headings = Track.of(features).headings
         is_steady = self.plan.loop or self._step is not None
         return 0, -headings[1:].mean() if is_steady and abs(headings[-1]) < math.pi else 0.0
+
+    def finish(self, motion: Motion) -> Motion:
+        return replanted(motion) if self._step else motion

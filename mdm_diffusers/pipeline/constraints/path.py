@@ -6,10 +6,10 @@ import numpy as np
 from torch import Tensor
 
 from mdm_diffusers.motion import features as ft
-from mdm_diffusers.motion.motion import FPS
+from mdm_diffusers.motion.motion import FPS, Motion
 from mdm_diffusers.motion.track import Track
 from mdm_diffusers.motion.waypoints import Route
-from mdm_diffusers.pipeline.constraints.steering import Peek, Steering, bearing, given_trajectory
+from mdm_diffusers.pipeline.constraints.steering import Peek, Steering, bearing, given_trajectory, replanted
 from mdm_diffusers.request import FollowPath
 
 
@@ -45,3 +45,6 @@ class PathSteering(Steering[FollowPath]):
 
     def origin(self, features: Tensor) -> tuple[complex, float]:
         return self._world.places[0], self._world.headings[0]
+
+    def finish(self, motion: Motion) -> Motion:
+        return replanted(motion)

@@ -2,12 +2,14 @@
 
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Generic, TypeVar
 
 import torch
 from torch import Tensor
 
 from mdm_diffusers.motion import features as ft
+from mdm_diffusers.motion.cleanup import cleaned
 from mdm_diffusers.motion.motion import FPS, Motion
 from mdm_diffusers.motion.representations import TrueRotations
 from mdm_diffusers.request import Constraint
@@ -88,6 +90,13 @@ class Steering(Generic[Kind]):
 def given_trajectory(steps: Tensor) -> Tensor:
     """Features that are free but for the track's `steps` (frames, 3)."""
     return torch.nn.functional.pad(steps, (0, ft.NUM_FEATURES - steps.shape[1]), value=math.nan)
+
+
+def replanted(motion: Motion) -> Motion:
+    """A second clean-up, for feet that slip further than one corrects because the body's track was imposed."""
+    whole, frames = motion.unrolled(FPS)
+    whole = cleaned(whole, held=torch.zeros(whole.joints.shape[:2]))
+    return replace(whole.cropped(frames.start, frames.stop), cycle=motion.cycle)
 
 
 def named_bearing(prompts: Sequence[str]) -> float | None:
