@@ -15,6 +15,7 @@ from mdm_diffusers.styles.lora import ActiveStyle
 from mdm_diffusers.styles.prompts import check_tokens, keep_tokens, token_of, tokens_in, with_styles
 
 StyleGuidance = float | Sequence[float] | Literal["paper"]
+_YIELDING = 5  # in a part of the body, a style with 0.8 of the largest share keeps a third of its strength
 
 
 @dataclass(frozen=True)
@@ -108,7 +109,28 @@ def plan_passes(
         Pass(opposite, 1 - guidance.scale, shared, drop_text=not negatives),
         *styled,
     ]
+    if not styled:
+        passes = [part for each in passes for part in _by_body_part(each)]
     return [each for each in passes if torch.as_tensor(each.weight).any() or (len(styled) > 1 and each is passes[0])]
+
+
+def _by_body_part(whole: Pass) -> list[Pass]:
+    """In a mix, one pass for the upper body and one for the rest, in which a style yields to one that lies more there.
+
+    An adapter imposes its whole gait, so a zombie's plain legs would otherwise cancel a march's knees.
+    """
+    legs = {style: share for style in whole.styles if (share := style.adapter.leg_share) and style.strength > 0}
+    if len(legs) < 2:
+        return [whole]
+    passes = []
+    for is_upper in (False, True):
+        claims = {
+            style: style.strength * (1 - share if is_upper else share) ** _YIELDING for style, share in legs.items()
+        }
+        kept = {style: claim / max(claims.values()) for style, claim in claims.items()}
+        styles = tuple(style._replace(strength=style.strength * kept.get(style, 1)) for style in whole.styles)
+        passes.append(replace(whole, weight=whole.weight * ((FEATURE_PARTS == UPPER_BODY) == is_upper), styles=styles))
+    return passes
 
 
 def _styled_passes(

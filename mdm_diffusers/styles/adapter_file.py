@@ -49,6 +49,7 @@ class StyleAdapter:
             to the base's prediction, with the pipeline's settings.
         tempos: The pace of each style as a multiple of the base's, by the style's name; 1 if it is left out.
         action: Set if the adapter teaches a move and not a manner.
+        leg_share: How much of the style lies in the legs and not the upper body, from 0 to 1. It is used in mixing.
     """
 
     factors: Mapping[str, tuple[Tensor, Tensor]]
@@ -58,6 +59,7 @@ class StyleAdapter:
     sampling: Literal["style_guidance", "paper"] = "style_guidance"
     tempos: Mapping[str, float] = field(default_factory=dict)
     action: TaughtAction | None = None
+    leg_share: float | None = None
 
     def __post_init__(self) -> None:
         shapes = {(a.ndim, b.ndim, *a.shape[:1], *b.shape[1:]) for a, b in self.factors.values()}
@@ -72,6 +74,8 @@ class StyleAdapter:
             raise ValueError(f'its sampling must be "style_guidance" or "paper", not {self.sampling!r}')
         if not all(name in self.names and MIN_TEMPO <= tempo <= MAX_TEMPO for name, tempo in self.tempos.items()):
             raise ValueError(f"each tempo must be from {MIN_TEMPO} to {MAX_TEMPO}, and belong to one of its styles")
+        if self.leg_share is not None and not 0 < self.leg_share < 1:
+            raise ValueError("its leg_share must lie between 0 and 1")
         if self.action and self.tokens:
             raise ValueError("an action has no token")
 
@@ -132,7 +136,7 @@ class StyleAdapter:
     def _settings(self) -> dict[str, Any]:
         """What format 2 adds to the header, as far as it is not the default."""
         settings = {"name": self.name, "sampling": self.sampling != "style_guidance" and self.sampling}
-        more = {"tempos": dict(self.tempos), "action": self.action and asdict(self.action)}
+        more = {"tempos": dict(self.tempos), "action": self.action and asdict(self.action), "leg_share": self.leg_share}
         return {key: value for key, value in {**settings, **more}.items() if value}
 
     def _tensors(self) -> dict[str, Tensor]:
@@ -182,7 +186,7 @@ def read_adapter(path: Path) -> tuple[StyleAdapter, LoraConfig]:
         adapter = StyleAdapter.from_tensors(tensors, config, dict(own["base_model"]))
         tokens = {style: adapter.tokens[style] for style in (*own["styles"], *adapter.tokens)}
         targets = {key: config.get(key) for key in ("exclude_modules", "layers_to_transform", "layers_pattern")}
-        settings = {key: own[key] for key in ("name", "sampling", "tempos") if key in own}
+        settings = {key: own[key] for key in ("name", "sampling", "tempos", "leg_share") if key in own}
         action = TaughtAction(own["action"]["phrase"], own["action"]["seconds"]) if "action" in own else None
         adapter = replace(adapter, tokens=tokens, action=action, **settings)
         return adapter, LoraConfig(target_modules=config["target_modules"], **targets)

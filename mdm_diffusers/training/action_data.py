@@ -46,6 +46,6 @@ def _strikes(motion: Motion) -> list[Motion]:
     return [motion.cropped(each.start, each.stop + 1) for each in stretches if speed[each].max() >= 0.6 * speed.max()]
 
 
-def held(motion: Motion, frames: int) -> Motion:
-    """The motion with its last pose held until it has `frames`."""
-    return motion.at(torch.arange(max(frames, len(motion.joints))).clamp(max=len(motion.joints) - 1).double())
+def held(motion: Motion) -> Motion:
+    """The motion with its last pose held for a while, as it should be if more time is asked for than it takes."""
+    return motion.at(torch.arange(len(motion.joints) + 3 * FPS // 2).clamp(max=len(motion.joints) - 1).double())

@@ -167,7 +167,7 @@ class StyleTrainingConfig(LoopConfig):
 
     RECIPES: ClassVar = {
         "fast": {
-            "steps": 150, "batch_size": 8, "learning_rate": 3e-3, "prior_weight": 1.0, "crop_frames": 64,
+            "steps": 150, "batch_size": 8, "learning_rate": 7e-3, "prior_weight": 1.0, "crop_frames": 64,
             "prior_in_style": True, "anchor": True, "token": False, "adapt_output": True, "adapt_feed_forward": True,
             "adapt_frames": True,
         },
@@ -177,6 +177,7 @@ class StyleTrainingConfig(LoopConfig):
             "adapt_feed_forward": False, "adapt_frames": False, "train_timesteps": 1000, "tempo": 1.0,
         },
     }  # fmt: skip
+    ACTION_RECIPE: ClassVar = {"learning_rate": 3e-3, "prior_weight": 4.0, "crop_frames": 120}  # in place of fast's
     RESULTS: ClassVar = ("pytorch_lora_weights.safetensors", "README.md", "preview.gif")
 
     name: tuple[str, ...]
@@ -237,6 +238,8 @@ class StyleTrainingConfig(LoopConfig):
     """A function like `denoising_loss`, in its place."""
 
     def __post_init__(self) -> None:
+        if self.action and self.recipe == "fast":
+            vars(self).update({name: value for name, value in self.ACTION_RECIPE.items() if vars(self)[name] is None})
         super().__post_init__()
         self.license = hub_license(self.license)
         self.name = tuple(name.lower() for name in _several(self.name))

@@ -1,6 +1,5 @@
 """What an adapter is to learn from one style's or action's takes: its examples, and the prior that goes with them."""
 
-import re
 import statistics
 from collections import defaultdict
 from collections.abc import Sequence
@@ -8,12 +7,14 @@ from dataclasses import dataclass, field, replace
 
 import torch
 from torch import Tensor
+from torch.nn.functional import normalize
 
 from mdm_diffusers.motion import features as ft
 from mdm_diffusers.motion.gait import measure_gait
 from mdm_diffusers.motion.kinematics import with_standard_arms
 from mdm_diffusers.motion.motion import FPS
 from mdm_diffusers.pipeline.pipeline import StylizedMotionPipeline
+from mdm_diffusers.pipeline.repertoire import embed
 from mdm_diffusers.styles.adapter_file import TaughtAction
 from mdm_diffusers.training import action_data
 from mdm_diffusers.training.batches import Example, with_total_frequency
@@ -26,6 +27,7 @@ from mdm_diffusers.training.style_walks import (
     COURSES,
     course_examples,
     gait_of,
+    leg_share,
     main_strides,
     measure_tempo,
     retimed,
@@ -35,7 +37,10 @@ from mdm_diffusers.training.wording import sentences
 
 _BASE_WALKS = 6  # for each course
 _OTHER_SHARE = 0.15  # of the examples, for clips that show something else than locomotion
-_SAME_GAIT = 0.5
+_LACKING_SHARE = 0.2  # of the prior, for the courses that the clips do not show
+_SAME_WORDS = 0.85  # the cosine between two phrases
+_RIVALRY = 30  # an action is drawn this to the power of that cosine times as often
+_SAME_GAIT = 0.5  # the distance between two gaits
 
 
 @dataclass(frozen=True)
@@ -48,6 +53,7 @@ class Lesson:
         replaced: Unstyled motion of those actions.
         composer: Gives unstyled motion the style, if the prior is to have it.
         tempo: The examples have been retimed so that playing them at this tempo gives the clips.
+        leg_share: As `StyleAdapter` has it.
         action: Set if it is a move and not a manner.
     """
 
@@ -56,6 +62,7 @@ class Lesson:
     replaced: list[PriorExample] = field(default_factory=list)
     composer: Composer | None = None
     tempo: float = 1.0
+    leg_share: float | None = None
     action: TaughtAction | None = None
 
 
@@ -103,13 +110,16 @@ def _style_lesson(
         features = representation.encode(retimed(take.motion.cropped(span.start, span.stop), tempo))
         rest += captioned(features, span.captions, config.crop_frames)
 
-    plain = [
-        PriorExample(features, COURSES[name].captions, COURSES[name].frequency, arms_free=True)
-        for name in courses
-        for features in base[name]
-    ]
+    replaced: list[PriorExample] = []
+    lacking: list[PriorExample] = []
+    for name, each in COURSES.items():
+        plain = [PriorExample(features, each.captions, each.frequency, arms_free=True) for features in base[name]]
+        (replaced if name in courses else lacking).extend(plain)
     kept = _unlike(prior, [base[name] for name in courses if name == COURSES[name].stride])
-    return Lesson(examples + with_total_frequency(rest, _OTHER_SHARE), kept or prior, plain, tempo=tempo)
+    if prior:  # a run or a side step is so like a walk that it takes many examples to keep them apart
+        prior = with_total_frequency(kept, 1 - _LACKING_SHARE) + with_total_frequency(lacking, _LACKING_SHARE)
+    legs = leg_share([example.features for example in courses[course]], base[course]) if course in courses else None
+    return Lesson(examples + with_total_frequency(rest, _OTHER_SHARE), prior, replaced, tempo=tempo, leg_share=legs)
 
 
 def _base_courses(pipe: StylizedMotionPipeline, frames: int) -> dict[str, list[Tensor]]:
@@ -143,9 +153,20 @@ def _action_lesson(
     encode, motions = pipe.transformer.representation.encode, action_data.performances(takes)
     written = [caption for take in takes for span in take.spans for caption in span.captions]
     captions = (*action_data.wordings(phrase), *written)
-    frames = statistics.median(len(motion.joints) for motion in motions)
     examples = [Example(encode(motion), captions, 2) for motion in motions]
-    examples += [Example(encode(action_data.held(motion, 64)), captions) for motion in motions]
-    words = set(re.findall(r"\w+", phrase.lower()))
-    kept = [e for e in prior if not any(all(w in c.lower() for w in words) for c in e.captions)]
-    return Lesson(examples, kept or prior, action=TaughtAction(phrase, frames / FPS))
+    examples += [Example(encode(action_data.held(motion)), captions) for motion in motions]
+    frames = min(statistics.median(len(motion.joints) for motion in motions), pipe.transformer.config.max_frames)
+    return Lesson(examples, prior and _rivals(phrase, pipe, prior), action=TaughtAction(phrase, frames / FPS))
+
+
+def _rivals(phrase: str, pipe: StylizedMotionPipeline, prior: Sequence[PriorExample]) -> list[PriorExample]:
+    """The prior without the action that is being taught, and with most weight on those whose words are like its own."""
+    names = [example.captions[0] for example in prior]
+    vectors = embed([phrase, *names], lambda texts: [each.float().cpu().numpy() for each in pipe.encode_prompt(texts)])
+    vectors = normalize(torch.from_numpy(vectors - vectors.mean(axis=0)), dim=1)
+    rivals = []
+    for example, name, cosine in zip(prior, names, (vectors[1:] @ vectors[0]).tolist(), strict=True):
+        if cosine < _SAME_WORDS:
+            captions = (*example.captions, *action_data.wordings(name)[2:7:2])
+            rivals.append(replace(example, captions=captions, frequency=example.frequency * _RIVALRY**cosine))
+    return rivals or list(prior)

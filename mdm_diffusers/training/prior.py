@@ -86,7 +86,7 @@ def _of_known_actions(pipe: StylizedMotionPipeline) -> list[PriorExample]:
     prompts = [action.wordings[index % len(action.wordings)] for action, index in wanted]
     lengths = [min(_MAX_FRAMES, max(_MIN_FRAMES, round(action.seconds * FPS))) for action, _ in wanted]
     return [
-        PriorExample(features, action.wordings[:_WORDINGS], arms_free=action.arms_free)
+        PriorExample(features, (action.name, *action.wordings)[:_WORDINGS], arms_free=action.arms_free)
         for (action, _), features in zip(wanted, generated(pipe, prompts, lengths), strict=True)
     ]
 

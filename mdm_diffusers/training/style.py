@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import torch
 from accelerate import Accelerator
@@ -101,10 +102,10 @@ def train_adapter(
     identity = (config.digest(), digest_examples(examples), model.compute_fingerprint(), lora.lora_alpha)
     job = Job(
         model,
-        [torch.optim.AdamW(trained, config.learning_rate, weight_decay=0, foreach=True)],
+        [_optimizer(trained, config)],
         batches,
         lambda wrapped, batch: loss(wrapped, scheduler, batch),
-        rate=lambda step: 1 if is_paper else min(1, (step + 1) / 10, (config.steps - step) / (0.3 * config.steps)),
+        rate=lambda step: 1 if is_paper else min(1, (step + 1) / 10, (config.steps - step) / (0.7 * config.steps)),
         identity=run_identity(config, identity),
         max_grad_norm=torch.inf if is_paper else 1,
     )
@@ -114,16 +115,24 @@ def train_adapter(
         name=None if tokens else config.name[0],
         sampling="paper" if config.anchor or is_paper else "style_guidance",
         tempos={name: lesson.tempo for name, lesson in lessons.items() if lesson.tempo != 1},
+        leg_share=lessons[config.name[0]].leg_share if len(lessons) == 1 else None,
         action=lessons[config.name[0]].action,
     )
     model.unload_lora()
     return adapter if is_paper else adapter.rounded_to_float16()
 
 
+def _optimizer(weights: Sequence[Tensor], config: StyleTrainingConfig) -> torch.optim.Optimizer:
+    if config.anchor and config.recipe == "fast":
+        options: dict[str, Any] = {"momentum": 0.85, "adjust_lr_fn": "match_rms_adamw"}
+        return torch.optim.Muon(weights, config.learning_rate, weight_decay=0, **options)
+    return torch.optim.AdamW(weights, config.learning_rate, weight_decay=0, foreach=True)
+
+
 def _feature_weights() -> Tensor:
     """The root's four features decide the path and the pace, and would be lost among the others."""
     weights = torch.ones(ft.NUM_FEATURES)
-    weights[: ft.HEIGHT.stop], weights[ft.TURN], weights[ft.POSITIONS], weights[ft.ROTATIONS] = 10, 15, 2, 0.5
+    weights[: ft.HEIGHT.stop], weights[ft.TURN], weights[ft.POSITIONS], weights[ft.ROTATIONS] = 10, 40, 2, 0.5
     return weights
 
 

@@ -8,6 +8,7 @@ need not learn each action again from a few samples.
 import copy
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -16,6 +17,7 @@ from peft.tuners.lora import LoraLayer
 from torch import Tensor
 
 from mdm_diffusers.model.kernels import replaced
+from mdm_diffusers.motion import features as ft
 from mdm_diffusers.pipeline.pipeline import StylizedMotionPipeline
 from mdm_diffusers.styles.prompts import token_of, with_styles
 from mdm_diffusers.training.batches import Batch, Example, choose, make_batch, paper_length, with_given_trajectory
@@ -24,11 +26,26 @@ from mdm_diffusers.training.lessons import Lesson
 from mdm_diffusers.training.loop import fast_precision
 from mdm_diffusers.training.loss import predict
 from mdm_diffusers.training.prior import PriorExample
+from mdm_diffusers.training.style_walks import CourseExample
 
 _WEAK_EVERY = 4  # one step in so many trains the adapter at less than its full strength
-_WEAK_RANGE = (0.25, 0.7)
+_WEAK_RANGE = (0.25, 0.75)
+# Such a step shows any amount of the style, and asks for its own. Or sampling would add a little at every step.
+_SHOWN_RANGE = (0.1, 1.2)
 _TEXT_NOISE = 0.3  # in standard deviations, so that a style holds for other wordings too
 _TEXT_DROPOUT = 0.3  # guidance magnifies the unconditional pass's errors as much as the other's
+
+
+class _Item(NamedTuple):
+    """An example as it is `shown`, and its `plain` twin.
+
+    In the `anchored` features, the target is the base's prediction for the twin plus `factor` times their difference.
+    """
+
+    shown: Example
+    plain: Example
+    anchored: slice
+    factor: float = 1
 
 
 class StyleBatches:
@@ -63,32 +80,39 @@ class StyleBatches:
         strength = rng.uniform(*_WEAK_RANGE) if is_weak else 1
         for layer in self._layers:
             layer.set_scale("default", strength)
-        shown, plain = [], []
-        for name, lesson in lessons[:count]:
-            if is_weak:
-                plain.append((name, *choose(lesson.replaced or lesson.prior, 1, rng)))
+        items = []
+        for index, (name, lesson) in enumerate(lessons):
+            if index >= count:
+                items += [self._prior_item(name, lesson.prior, strength, rng)] if lesson.prior else []
+            elif is_weak:
+                items.append(self._prior_item(name, lesson.replaced or lesson.prior, strength, rng))
             else:
-                shown.append(self._worded(*choose(lesson.examples, 1, rng), name))
-        plain += [(name, *choose(lesson.prior, 1, rng)) for name, lesson in lessons[count:] if lesson.prior]
-        styled = [self._styled(example, name, strength) for name, example in plain]
+                items.append(self._clip_item(name, *choose(lesson.examples, 1, rng)))
         twin = copy.deepcopy(rng)
-        batch = self._batch(shown + styled, rng)
-        if not (config.anchor and plain):
-            return batch
-        unstyled = self._batch(shown + [example for _, example in plain], twin)
-        return self._anchored(batch, unstyled, torch.arange(len(shown), len(batch.sample)))
+        batch = self._batch([item.shown for item in items], rng)
+        return (
+            self._anchored(batch, self._batch([item.plain for item in items], twin), items) if config.anchor else batch
+        )
+
+    def _clip_item(self, name: str, example: Example) -> _Item:
+        if isinstance(example, CourseExample):  # its legs are the style's own, but it turns when the base would
+            return _Item(self._worded(example, name), replace(example, features=example.guide), ft.TURN)
+        return _Item(self._worded(example, name), example, slice(0))
+
+    def _prior_item(self, name: str, prior: Sequence[PriorExample], strength: float, rng: np.random.Generator) -> _Item:
+        (example,) = choose(prior, 1, rng)
+        if (composer := self._lessons[name].composer) is None:
+            return _Item(example, example, slice(None))
+        if (key := (name, id(example))) not in self._composed:
+            self._composed[key] = composer(example.features, example.arms_free)
+        amount = 1 if strength == 1 else rng.uniform(*_SHOWN_RANGE)
+        styled = replace(example, features=example.features.lerp(self._composed[key], amount))
+        return _Item(self._worded(styled, name), example, slice(None), strength / amount)
 
     def _worded(self, example: Example, name: str) -> Example:
         if not self._config.token:
             return example
         return replace(example, captions=tuple(with_styles(each, [[token_of(name)]]) for each in example.captions))
-
-    def _styled(self, example: PriorExample, name: str, strength: float) -> Example:
-        if (composer := self._lessons[name].composer) is None:
-            return example
-        if (key := (name, id(example))) not in self._composed:
-            self._composed[key] = composer(example.features, example.arms_free)
-        return self._worded(replace(example, features=example.features.lerp(self._composed[key], strength)), name)
 
     def _batch(self, examples: Sequence[Example], rng: np.random.Generator) -> Batch:
         config, model, count = self._config, self._model, self._config.batch_size
@@ -107,17 +131,18 @@ class StyleBatches:
         return with_given_trajectory(batch, bool(model.config.known_parts)) if config.trajectory else batch
 
     @torch.no_grad()
-    def _anchored(self, batch: Batch, unstyled: Batch, items: Tensor) -> Batch:
-        """The batch with the base's error on `unstyled` added to the targets of the `items`. Their input stays."""
-        model, part = self._model, unstyled.take(items, self._model.device)
+    def _anchored(self, batch: Batch, plain: Batch, items: Sequence[_Item]) -> Batch:
+        """The batch with the same noisy input, and with targets that build on the base's prediction for `plain`."""
         unadapted = replaced({layer: layer.base_layer for layer in self._layers})
+        model, targets = self._model, batch.sample.clone()
         with unadapted, fast_precision(model.device, self._config.bfloat16):
-            prediction = predict(model.eval(), self._scheduler, part)
+            predictions = predict(model.eval(), self._scheduler, plain.take(torch.arange(len(items)), model.device))
         model.train()
-        error = torch.zeros_like(batch.sample).index_copy(0, items, (prediction - part.sample).cpu())
+        for target, prediction, unstyled, item in zip(targets, predictions.cpu(), plain.sample, items, strict=True):
+            target[:, item.anchored] = (prediction + item.factor * (target - unstyled))[:, item.anchored]
         kept = self._scheduler.alphas_cumprod.cpu()[batch.timesteps, None, None]
-        noise = batch.noise - (kept / (1 - kept)).sqrt() * error
-        return replace(batch, sample=batch.sample + error, noise=noise, known_sample=batch.sample)
+        noise = batch.noise - (kept / (1 - kept)).sqrt() * (targets - batch.sample)
+        return replace(batch, sample=targets, noise=noise, known_sample=batch.sample)
 
 
 class _TextStates(dict[str, Tensor]):

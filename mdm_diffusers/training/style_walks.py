@@ -15,7 +15,9 @@ from scipy.ndimage import find_objects, label
 from torch import Tensor
 
 from mdm_diffusers.motion import features as ft
+from mdm_diffusers.motion import skeleton as sk
 from mdm_diffusers.motion.gait import Gait, measure_gait
+from mdm_diffusers.motion.kinematics import ANKLES, LIMB_HINGES
 from mdm_diffusers.motion.motion import FPS, Motion
 from mdm_diffusers.motion.representations import Representation
 from mdm_diffusers.motion.signals import blur
@@ -39,7 +41,7 @@ class Course:
 
     @property
     def captions(self) -> tuple[str, ...]:
-        return sentences(self.phrases, 3, varied=True) + tuple(self.phrases.replace("*", "").split("|"))
+        return sentences(self.phrases, 6, varied=True) + tuple(self.phrases.replace("*", "").split("|"))
 
 
 def _both_sides(name: str, course: Course) -> dict[str, Course]:
@@ -77,6 +79,13 @@ class Stride:
 
     kind: str
     motion: Motion
+
+
+@dataclass(frozen=True, kw_only=True)
+class CourseExample(Example):
+    """A style's strides, made to turn as the `guide` does: features of the base's on the same course."""
+
+    guide: Tensor
 
 
 def split_strides(takes: Sequence[Take]) -> tuple[list[Stride], list[tuple[Take, Span]]]:
@@ -128,6 +137,15 @@ def measure_tempo(style: Gait, base: Gait) -> float:
     return round(float(np.clip(tempo, *_TEMPO_RANGE)), 2)
 
 
+def leg_share(style: Sequence[Tensor], base: Sequence[Tensor]) -> float:
+    """How much of the difference between two sets of walks, as features, lies in the legs and not the upper body."""
+    joints = [ft.local_joints(torch.cat(list(each))) for each in (style, base)]
+    (std, mean), (base_std, base_mean) = (torch.std_mean(each - each[:, :1], dim=0) for each in joints)
+    gaps = (mean - base_mean).norm(dim=-1) + 2 * (std - base_std).norm(dim=-1)
+    legs, upper = gaps[[*LIMB_HINGES[:2], *ANKLES]].mean(), gaps[sk.NECK :].mean()
+    return round((legs / (legs + upper + 1e-9)).clamp(0.01, 0.99).item(), 2)
+
+
 def gait_of(features: Sequence[Tensor]) -> Gait:
     return measure_gait([Motion(ft.features_to_joints(each)) for each in features])
 
@@ -139,7 +157,7 @@ def retimed(motion: Motion, tempo: float) -> Motion:
 
 def course_examples(
     strides: Sequence[Stride], base: Mapping[str, Sequence[Tensor]], representation: Representation
-) -> dict[str, list[Example]]:
+) -> dict[str, list[CourseExample]]:
     """Examples for each course that the strides can serve. They turn as the `base`'s features for that course do."""
     rng, examples = np.random.default_rng(0), {}
     if not any(stride.kind == "walk backwards" for stride in strides):
@@ -148,25 +166,19 @@ def course_examples(
     for name, course in COURSES.items():
         if pool := [features for kind, features in encoded if kind == course.stride]:
             lengths, frames = np.array([len(features) for features in pool]), len(base[name][0])
-            pool, captions, windows = [_straightened(_repeated(each, frames)) for each in pool], course.captions, []
+            pool, captions, windows = [_repeated(each, frames) for each in pool], course.captions, []
             for number, index in enumerate(rng.choice(len(pool), _WINDOWS, p=lengths / lengths.sum())):
                 start = rng.integers(len(pool[index]) - frames + 1)
                 window = pool[index][start : start + frames].clone()
-                if name != course.stride:
-                    window[:, ft.TURN] += base[name][number % len(base[name])][:, ft.TURN]
-                windows.append(Example(window, captions))
+                guide = base[name][number % len(base[name])]
+                window[:, ft.TURN] = guide[:, ft.TURN]
+                windows.append(CourseExample(window, captions, guide=guide))
             examples[name] = with_total_frequency(windows, course.frequency)
     return examples
 
 
 def _reversed(motion: Motion) -> Motion:
     return motion.at(torch.arange(len(motion.joints) - 1, -1, -1, dtype=torch.float64))
-
-
-def _straightened(features: Tensor) -> Tensor:
-    """Without its slow turns. The sway within a stride stays."""
-    turn = features[:, ft.TURN]
-    return torch.cat([turn - blur(turn, FPS), features[:, ft.TURN.stop :]], dim=1)
 
 
 def _repeated(features: Tensor, frames: int) -> Tensor:

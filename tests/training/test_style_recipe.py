@@ -106,7 +106,8 @@ def test_a_walk_on_the_spot_gets_its_travel():
 def test_one_short_straight_walk_gives_long_turning_and_backward_ones():
     turning = torch.zeros(64, ft.NUM_FEATURES)
     turning[:, ft.TURN] = -0.01
-    examples = course_examples(split_strides([take(walk(30)[0])])[0], dict.fromkeys(COURSES, (turning,)), PLAIN)
+    base = {name: [turning * (name == "turn left")] for name in COURSES}
+    examples = course_examples(split_strides([take(walk(30)[0])])[0], base, PLAIN)
     assert set(COURSES) - set(examples) == {"walk left", "walk right", "run"}
     for name, heading, speed in (("walk", 0, 0.04), ("turn left", 1.26, 0.04), ("walk backwards", 0, -0.04)):
         features = examples[name][0].features

@@ -57,16 +57,14 @@ def spy(calls, fail_at=None, error=KeyboardInterrupt):
 
 
 def test_a_run_learns_and_leaves_an_adapter_a_card_and_a_preview(config, pipe, clips):
-    folder = train_style(config(steps=60, learning_rate=0.03, prior_weight=0, preview=True))
+    folder = train_style(config(steps=60, learning_rate=0.03, prior_weight=0, tempo=1, preview=True))
     assert sorted(path.name for path in folder.iterdir()) == ["README.md", "preview.gif", WEIGHT_NAME]
     target = torch.from_numpy(np.load(clips / "slow.npy")).mean(dim=0)
     before = ((sample(pipe, guidance_scale=1) - target) / pipe.transformer.feature_std).square().mean()
     pipe.load_lora_weights(folder)
     after = sample(pipe, guidance_scale=1, style_guidance="paper")
     assert pipe.get_active_adapters() == ["odd"]
-    assert (
-        (after - target) / pipe.transformer.feature_std
-    ).square().mean() < before - 0.3  # the frozen output layer allows 0.4
+    assert ((after - target) / pipe.transformer.feature_std).square().mean() < before / 2
 
 
 def test_the_prior_shares_the_timesteps_and_is_weighted_by_lambda(config, clips):
