@@ -2,8 +2,9 @@
 
 import sys
 import warnings
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import asdict, replace
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +23,7 @@ from mdm_diffusers.motion.kinematics import at_frame_rate
 from mdm_diffusers.motion.motion import FPS, Motion, RootMotion
 from mdm_diffusers.motion.skeleton import T_POSE
 from mdm_diffusers.retarget.animate import animate
+from mdm_diffusers.retarget.seams import with_seams_closed
 from mdm_diffusers.retarget.travel import without_travel
 
 if sys.platform == "win32":
@@ -147,7 +149,9 @@ def export_clips(
     speeds: dict[str, float | None] = {}
     for file, names in files.items():
         chosen = {name: motions[name] for name in names}
-        speeds |= _write(chosen, file, fps, performer, in_place, root_motion, t_pose, overwrite, names)
+        speeds |= _write(
+            chosen, file, fps, performer, in_place, root_motion, t_pose, overwrite, names, motions.values()
+        )
     result.speeds = speeds
     return result
 
@@ -171,8 +175,9 @@ def _write(
     t_pose: bool,
     overwrite: bool,
     asked_names: list[str],
+    whole_set: Collection[Motion] = (),
 ) -> dict[str, float | None]:
-    """Write one file, and return the speed that was removed from each motion."""
+    """Write one file, and return the speed that was removed from each motion. They may join any of `whole_set`."""
     kind = path.suffix.lower()
     performer = vrma_performer(performer) if kind == ".vrma" else performer
     figure = performer.figure if performer else None
@@ -183,12 +188,15 @@ def _write(
         armature = performer and performer.armature
         name = free_clip_name(armature.document, T_POSE_CLIP) if armature else T_POSE_CLIP
         clips[name] = AnimatedClip(animate(flat, fps, figure)[0], {})
+    posed = cache(lambda motion, still, root: animate(motion, fps, figure, still, root)[0])
     for name, motion in motions.items():
         still = in_place if motion.in_place is None else motion.in_place
         root = root_motion if motion.root_motion is None else motion.root_motion
         if kind in POSED:
             closed = kind != ".bvh" and (motion.is_generated or fps != motion.fps)
             animation, speeds[name] = animate(motion, fps, figure, still, root, closed=closed)
+            if figure:
+                animation = with_seams_closed(animation, motion, whole_set, partial(posed, still=still, root=root))
             extras = _extras(motion, speeds[name], (animation.num_frames - 1) / fps)
             clips[name] = AnimatedClip(animation, extras, bool(root))
         else:

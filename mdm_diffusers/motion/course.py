@@ -8,6 +8,8 @@ from mdm_diffusers.motion import skeleton as sk
 from mdm_diffusers.motion.motion import Motion
 from mdm_diffusers.motion.signals import blur
 
+_UPRIGHT = 0.25  # metres by which the neck is above the pelvis
+
 
 def travel(motion: Motion) -> tuple[float, float]:
     """The metres from the first frame to the last, or of a loop's cycle, and their direction in degrees left of +Z."""
@@ -16,9 +18,15 @@ def travel(motion: Motion) -> tuple[float, float]:
 
 
 def net_turn(motion: Motion) -> float:
-    """The degrees that the hips and shoulders have turned to the left by the end, whole spins included."""
+    """The degrees that the hips and shoulders have turned to the left by the end, whole spins included.
+
+    Only upright frames count, since a body that rolls or lies on its side faces no way.
+    """
     joints = motion.joints if motion.cycle is None else motion.repeated(2).joints[: len(motion.joints) + 1]
     leftward = (joints[:, [sk.L_HIP, sk.L_SHOULDER]] - joints[:, [sk.R_HIP, sk.R_SHOULDER]]).sum(dim=1)
-    x, _, z = blur(leftward, 1).numpy().T
+    is_upright = (joints[:, sk.NECK] - joints[:, sk.PELVIS])[:, 1] > _UPRIGHT
+    if not is_upright.any():
+        return 0
+    x, _, z = blur(leftward, 1)[is_upright].numpy().T
     angles = np.unwrap(np.arctan2(-z, x))
     return math.degrees(angles[-1] - angles[0])

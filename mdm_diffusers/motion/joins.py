@@ -59,9 +59,9 @@ def lead_in(other: Motion, frames: int) -> Motion:
     return other.repeated(laps + 1, -laps).cropped(stop - frames, stop)
 
 
-def gap(first: Tensor, second: Tensor) -> float:
-    """The largest distance between the joints of two poses (22, 3) that stand on one spot."""
-    return float((first - second - (first - second)[sk.PELVIS] * _LEVEL).norm(dim=-1).max())
+def gap(first: Tensor, second: Tensor) -> Tensor:
+    """The largest distance (...) between the joints of two poses (..., 22, 3), once they stand on one spot."""
+    return (first - second - (first - second)[..., :1, :] * _LEVEL).norm(dim=-1).amax(dim=-1)
 
 
 def with_room_to_join(motion: Motion, start: Motion | None, end: Motion | None) -> Motion:
@@ -123,7 +123,7 @@ def _fitted(motion: Motion, ends: list[tuple[Motion, Tensor]], edges: list[int])
     pins, offsets = torch.zeros(frames, 2), torch.zeros(frames, 2, 3)
     for (other, _), edge in zip(ends, edges, strict=True):
         away = torch.arange(frames).float() if edge == 0 else torch.arange(frames).flip(0).float()
-        length = max(_EASE + 2, gap(motion.joints[edge], other.joints[edge]) / _FADE_SPEED)
+        length = max(_EASE + 2, float(gap(motion.joints[edge], other.joints[edge])) / _FADE_SPEED)
         fade = ramp(away, max(1, min(length, (frames - 1) * (0.5 if len(ends) > 1 else 1))), 0)
         change = roma.rotmat_to_rotvec(_local(other)[edge] @ local[edge].mT)
         local = roma.rotvec_to_rotmat(fade[:, None, None] * change) @ local

@@ -17,7 +17,7 @@ from mdm_diffusers.formats.fbx import read_fbx
 from mdm_diffusers.formats.gltf_file import Gltf
 from mdm_diffusers.formats.gltf_reader import clip_names, read_armature, read_clip
 from mdm_diffusers.motion.course import travel
-from mdm_diffusers.motion.joins import gap
+from mdm_diffusers.motion.joins import gap, joined
 from mdm_diffusers.motion.strides import left_lead
 from mdm_diffusers.pipeline.clip_set import ClipWarning
 
@@ -142,3 +142,17 @@ def test_a_source_is_taken_as_it_is_unless_the_row_has_a_style(pipe, tmp_path):
     assert gap(motions["odd"].joints[0], original.joints[0]) > 0.01
     with pytest.raises(ValueError, match=r"'own'.*no character"):
         generate_clips(pipe, clips)
+
+
+@pytest.mark.parametrize("options", [{}, {"in_place": True}, {"root_motion": True}], ids=str)
+def test_joins_hold_on_a_character_of_other_proportions_in_a_folder_too(tmp_path, options):
+    hero, idle = character(tmp_path / "hero.glb", skeleton(0.15, 0.3)), IDLE.source
+    stamping = Motion(
+        walk(40, speed=0)[0] + torch.linspace(0, 6.3, 40).sin()[:, None, None] * torch.tensor([0.1, 0, 0])
+    )
+    motions = {"stamp": joined(stamping, idle, idle), "idle": replace(idle, cycle=(0, 0))}
+    export_clips(motions, tmp_path / "set", 30, hero, **options)
+    stamp, idle = (
+        read_clip(read_armature(Gltf.read(tmp_path / f"set/{name}.glb")), name).world()[1] for name in motions
+    )
+    assert (stamp[[0, -1]] - idle[0]).norm(dim=-1).max() < 1e-4
