@@ -104,9 +104,14 @@ def lay_out_features(joints: Tensor, heading: Tensor, rotations: Tensor) -> Tens
         positions[:-1].flatten(1),
         rotations[:-1, :, :, :2].mT.flatten(1),
         (steps @ to_local[:-1].mT).flatten(1),
-        steps[:, CONTACT_JOINTS].square().sum(dim=-1) < 0.002,
+        contacts_of(steps),
     ]
     return torch.cat(columns, dim=1).float()
+
+
+def contacts_of(steps: Tensor) -> Tensor:
+    """The contact features (frames, 4), from how far each joint moves to the next frame, (frames, 22, 3)."""
+    return steps[:, CONTACT_JOINTS].square().sum(dim=-1) < 0.002
 
 
 def headings(features: Tensor) -> Tensor:

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Self
@@ -17,6 +17,7 @@ FILE_NAMES = ("repertoire.json", "repertoire.safetensors")
 Encode = Callable[[Sequence[str]], Sequence[np.ndarray]]
 
 _FAMILIAR = 0.6  # the cosine to the nearest caption, below which a prompt is unfamiliar
+_ALIKE = 0.8  # the cosine above which one caption stands for another
 _ACTION_MARGIN = 0.08  # a prompt is taken for an action unless another caption is nearer by this much
 _SUBJECT = re.compile(r"^(?:(?:an?|the|this|our) \w+|someone|somebody|person|he|she|they) (?:is |are )?(?=\w)")
 
@@ -75,6 +76,21 @@ class Repertoire:
     owners: np.ndarray
 
     @classmethod
+    def of(cls, actions: Mapping[KnownAction, Sequence[str]], others: Sequence[str], encode: Encode) -> Self:
+        """From each action's captions and the `others`. One that is much like an earlier one is left out."""
+        groups = [*actions.values(), others]
+        texts = [
+            sorted({without_subject(text) for text in group}, key=lambda text: (len(text), text)) for group in groups
+        ]
+        vectors = np.split(
+            embed([text for group in texts for text in group], encode), np.cumsum([*map(len, texts)])[:-1]
+        )
+        kept = [_spread(group, _ALIKE) for group in vectors[:-1]]
+        kept.append(_spread(vectors[-1][(vectors[-1] @ np.concatenate(kept).T).max(axis=1) < _ALIKE], _ALIKE - 0.05))
+        owners = np.repeat([*range(len(actions)), -1], [*map(len, kept)])
+        return cls(tuple(actions), np.concatenate(kept), owners)
+
+    @classmethod
     def read(cls, folder: Path) -> Self | None:
         """The repertoire in a pipeline's folder, if it has one."""
         listing, arrays = (folder / name for name in FILE_NAMES)
@@ -116,6 +132,15 @@ def without_subject(text: str) -> str:
 def embed(texts: Sequence[str], encode: Encode) -> np.ndarray:
     """Unit vectors (texts, width): the mean of each text's states."""
     return _unit(np.stack([states.mean(axis=0) for states in encode([*map(without_subject, texts)])]))
+
+
+def _spread(vectors: np.ndarray, alike: float) -> np.ndarray:
+    """The vectors, in order, without any whose cosine to one that is kept reaches `alike`."""
+    kept, count = np.empty_like(vectors), 0
+    for vector in vectors:
+        if (kept[:count] @ vector < alike).all():
+            kept[count], count = vector, count + 1
+    return kept[:count]
 
 
 def _unit(vectors: np.ndarray) -> np.ndarray:

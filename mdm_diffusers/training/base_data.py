@@ -1,4 +1,4 @@
-"""The examples that a base model learns from, and which of their parts are given."""
+"""The examples that a base model learns from, when its data is folders of captioned clips."""
 
 import random
 import re
@@ -15,8 +15,9 @@ from mdm_diffusers.motion import features as ft
 from mdm_diffusers.motion.kinematics import WRISTS
 from mdm_diffusers.motion.signals import blur
 from mdm_diffusers.training.batches import Example, with_total_frequency
-from mdm_diffusers.training.clips import Take, is_validation, mirror_features, read_takes
+from mdm_diffusers.training.clips import Take, mirror_features, read_takes
 from mdm_diffusers.training.config import BaseTrainingConfig
+from mdm_diffusers.training.corpus.splits import is_validation
 from mdm_diffusers.training.geometric_captions import captions_for, floor_moves, label_windows, looped_gaits
 from mdm_diffusers.training.wording import mirror_caption, with_other_subject
 
@@ -31,7 +32,8 @@ def base_examples(config: BaseTrainingConfig) -> tuple[list[Example], list[Examp
     if config.recipe == "paper":  # HumanML3D comes with its mirror images and its own validation split
         written = [each for each in captioned_examples(takes, mirror=False) if 40 <= len(each.features) < 200]
     else:
-        takes = [each for take in takes if not is_validation(take) and (each := grounded(take))]
+        takes = [take for take in takes if not is_validation(take.path.name)]
+        takes = [replace(take, features=each) for take in takes if (each := grounded(take.features)) is not None]
         written = [
             Example(
                 each.features,
@@ -60,12 +62,12 @@ def _over_and_over(example: Example) -> Iterator[Example]:
             yield Example(cycle[torch.arange(frames) % len(cycle)], example.captions, 0.6)
 
 
-def grounded(take: Take) -> Take | None:
-    """The take with a hovering, lying body brought to the floor; or None if it hovers so high that its root is broken.
+def grounded(features: Tensor) -> Tensor | None:
+    """A take with a hovering, lying body brought to the floor; or None if it hovers so high that its root is broken.
 
     Both are common in the BVH conversion of CMU's falls and get-ups.
     """
-    features = take.features.clone()
+    features = features.clone()
     height = ft.local_joints(features)[..., 1]
     lowest = height.amin(dim=1)
     gap = grey_opening(lowest.numpy() - 0.04, 15)  # without jumps, which are shorter
@@ -74,7 +76,7 @@ def grounded(take: Take) -> Take | None:
     features[:, ft.HEIGHT] -= drop
     features[:, ft.POSITIONS][:, 1::3] -= drop
     features[:-1, ft.VELOCITIES][:, 1::3] -= drop.diff(dim=0)
-    return replace(take, features=features) if drop.max() < 0.3 else None
+    return features if drop.max() < 0.3 else None
 
 
 def captioned_examples(takes: Sequence[Take], mirror: bool) -> list[Example]:
@@ -111,38 +113,3 @@ def geometric_examples(takes: Sequence[Take], total_frequency: float) -> list[Ex
             group, np.clip(len(group), 120, 200) ** 0.5 * (1.5 if action.endswith("left") else 1)
         )
     return with_total_frequency(examples, total_frequency)
-
-
-def draw_known_parts(lengths: Tensor, share: float, rng: np.random.Generator) -> Tensor:
-    """(batch, frames, 3): for `share` of the items, the parts that one kind of edit would keep."""
-    known = torch.zeros(len(lengths), int(lengths.max()), 3, dtype=torch.bool)
-    for mask, length in zip(known, lengths.tolist(), strict=True):
-        if rng.random() >= share:
-            continue
-        opening, closing = rng.integers(1, length // 3 + 2, size=2)
-        match rng.choice(["path", "path", "opening", "opening", "ends", "ends", "keyframes", "lower", "upper"]):
-            case "path":
-                mask[:, ft.TRAJECTORY] = True
-            case "opening":
-                mask[:opening] = True
-            case "ends":
-                mask[:opening] = mask[length - closing :] = True
-            case "keyframes":
-                mask[rng.integers(length, size=rng.integers(1, 9))] = True
-            case "lower":
-                mask[:, [ft.TRAJECTORY, ft.LOWER_BODY]] = True
-            case "upper":
-                mask[:, ft.UPPER_BODY] = True
-        if rng.random() < 0.15:
-            mask[:, ft.TRAJECTORY] = True
-    return known
-
-
-def with_rough_paths(sample: Tensor, known: Tensor, rng: np.random.Generator) -> Tensor:
-    """The sample with most lone trajectories smoothed, as a path that a user draws has none of a gait's sway."""
-    rough = sample.clone()
-    for row, mask in zip(rough, known, strict=True):
-        if mask[:, ft.TRAJECTORY].all() and not mask[:, ft.LOWER_BODY].any() and rng.random() < 0.6:
-            length = int(row.any(dim=1).sum())
-            row[:length, ft.TRACK] = blur(row[:length, ft.TRACK], int(rng.integers(6, 20)))
-    return rough

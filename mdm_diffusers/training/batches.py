@@ -66,6 +66,7 @@ class Batch:
     def take(self, items: Tensor, device: torch.device) -> "Batch":
         """Some of the items, on `device`."""
         values = {field.name: getattr(self, field.name) for field in fields(self)}
+        items = items.to(self.sample.device)
         return Batch(**{name: value[items].to(device) for name, value in values.items() if value is not None})
 
 

@@ -23,9 +23,10 @@ _FROM_RECIPE: Any = None
 if TYPE_CHECKING:
     RecipeInt = int
     RecipeFloat = float
+    RecipeStr = str
     RecipeBool = bool
 else:
-    RecipeInt, RecipeFloat = int | None, float | None
+    RecipeInt, RecipeFloat, RecipeStr = int | None, float | None, str | None
     RecipeBool = Annotated[
         bool | None,
         PrimitiveConstructorSpec(  # a bare flag is True
@@ -122,20 +123,28 @@ def _several(value: Any) -> tuple[Any, ...]:
 
 @dataclass(kw_only=True)
 class BaseTrainingConfig(LoopConfig):
-    """Train a text-to-motion model on captioned clips: folders with a metadata.csv, or HumanML3D."""
+    """Train a text-to-motion model on captioned clips: the open corpus, folders with a metadata.csv, or HumanML3D."""
 
     RECIPES: ClassVar = {
+        "open": {
+            "steps": 16_000, "batch_size": 512, "learning_rate": 2e-3, "latent_dim": 384, "num_layers": 6,
+            "num_heads": 6, "ff_size": 1024, "geometric_share": 0.0, "known_share": 0.33,
+            "text_encoder": "sentence-transformers/all-MiniLM-L6-v2",
+        },
         "fast": {
             "steps": 6400, "batch_size": 64, "learning_rate": 2e-3, "latent_dim": 320, "num_layers": 6, "num_heads": 5,
-            "ff_size": 896, "geometric_share": 0.25, "known_share": 0.4,
+            "ff_size": 896, "geometric_share": 0.25, "known_share": 0.4, "text_encoder": DEFAULT_TEXT_ENCODER,
         },
         "paper": {
             "steps": 500_000, "batch_size": 64, "learning_rate": 1e-4, "latent_dim": 512, "num_layers": 8,
             "num_heads": 4, "ff_size": 1024, "geometric_share": 0.0, "known_share": 0.0,
+            "text_encoder": DEFAULT_TEXT_ENCODER,
         },
     }  # fmt: skip
     RESULTS: ClassVar = ("model_index.json", "transformer", "scheduler")
 
+    recipe: Literal["open", "fast", "paper"] = "fast"  # type: ignore[assignment]
+    """Where unset options come from: mdm-open's, whose data is an assembled corpus; a laptop's; or the paper's."""
     latent_dim: RecipeInt = _FROM_RECIPE
     """Width of the transformer."""
     num_layers: RecipeInt = _FROM_RECIPE
@@ -148,8 +157,8 @@ class BaseTrainingConfig(LoopConfig):
     """Share of the samples that are windows captioned by rule."""
     known_share: RecipeFloat = _FROM_RECIPE
     """Share of the samples in which some parts are given, as in editing."""
-    text_encoder: str = DEFAULT_TEXT_ENCODER
-    """Hub id or folder of the frozen DistilBERT."""
+    text_encoder: RecipeStr = _FROM_RECIPE
+    """Hub id or folder of the frozen, BERT-like text encoder."""
     start_from: str | None = None
     """A base to train further, in place of random weights; it decides the sizes. Its adapters will not carry over."""
 

@@ -94,7 +94,12 @@ def label_windows(features: Tensor, rng: random.Random) -> Iterator[tuple[int, i
 
 
 def looped_gaits(features: Tensor, rng: random.Random) -> Iterator[Tensor]:
-    """Steady gait cycles of a take, repeated to the longest window: straight, and sometimes bent into a circle.
+    """The take's `gait_cycles`, repeated to the longest window."""
+    return (cycle[torch.arange(_WINDOWS[-1]) % len(cycle)] for cycle in gait_cycles(features, rng))
+
+
+def gait_cycles(features: Tensor, rng: random.Random) -> Iterator[Tensor]:
+    """Single periods of a take's steady gaits: straight, and sometimes bent into a circle.
 
     No capture room fits ten seconds of running, so without these a long run would have to turn or stop.
     """
@@ -108,8 +113,8 @@ def looped_gaits(features: Tensor, rng: random.Random) -> Iterator[Tensor]:
         if gaps[start, stop] > 0.15 + 0.09 * speed:
             continue
         drift = (window[stop] - window[start]) * torch.arange(stop - start)[:, None] / (stop - start)
-        gait = (window[start:stop] - drift)[torch.arange(_WINDOWS[-1]) % (stop - start)]
-        if gait[:, ft.TURN].sum().abs() > 1:
+        gait = window[start:stop] - drift
+        if gait[torch.arange(_WINDOWS[-1]) % len(gait), ft.TURN].sum().abs() > 1:
             yield gait
             continue
         gait[:, ft.TURN] = 0

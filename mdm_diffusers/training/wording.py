@@ -28,24 +28,7 @@ _ANY_SUBJECT = re.compile(
 _SETTINGS = """in the park|in a hall|on a stage|outside|indoors|at home|in the garden|for a while|for a moment
 |right away|as asked|once more|for the camera|in the game|in this scene|all alone|by the door|near a tree|on cue
 |just like that"""
-_DOUBLED = {
-    "run",
-    "step",
-    "sit",
-    "squat",
-    "jog",
-    "hop",
-    "spin",
-    "drop",
-    "get",
-    "skip",
-    "slip",
-    "trip",
-    "jab",
-    "put",
-    "sidestep",
-    "grab",
-}
+_DOUBLED = re.compile(r"(?:side|un)?(?:s?qu|[^aeiou]*)[aeiou][bdgmnprt]|equip|patrol")  # as in "stepping"
 
 
 def mirror_caption(caption: str) -> str:
@@ -54,13 +37,17 @@ def mirror_caption(caption: str) -> str:
 
 
 def _third_person(verb: str) -> str:
+    if verb == "have":
+        return "has"
     if re.search("[^aeiou]y$", verb):
         return f"{verb[:-1]}ies"
-    return f"{verb}es" if verb.endswith(("ch", "sh", "s", "o")) else f"{verb}s"
+    return f"{verb}es" if verb.endswith(("ch", "sh", "s", "o", "x")) else f"{verb}s"
 
 
 def _gerund(verb: str) -> str:
-    return "lying" if verb == "lie" else f"{verb + verb[-1] if verb in _DOUBLED else verb.removesuffix('e')}ing"
+    if verb.endswith("ie"):
+        return f"{verb[:-2]}ying"
+    return f"{verb + verb[-1] if _DOUBLED.fullmatch(verb) else re.sub('(?<![eo])e$', '', verb)}ing"
 
 
 def _any_subject(rng: random.Random) -> str:
