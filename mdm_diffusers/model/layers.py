@@ -5,6 +5,10 @@ import math
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
+from torch.nn.attention import SDPBackend, sdpa_kernel
+
+# Not cuDNN's, which builds a plan anew for each length of motion or prompt.
+_GPU_KERNELS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
 
 
 def sinusoids(positions: Tensor, dim: int) -> Tensor:
@@ -46,7 +50,7 @@ class Attention(nn.Module):
         dtype = v.dtype
         if v.is_cpu:  # there the bfloat16 kernel is several times slower than the float32 one
             q, k, v = q.float(), k.float(), v.float()
-        with torch.autocast("cpu", enabled=False):
+        with torch.autocast("cpu", enabled=False) if v.is_cpu else sdpa_kernel(_GPU_KERNELS):
             attended = F.scaled_dot_product_attention(q, k, v, mask, self.dropout if self.training else 0.0)
         return self.to_out(attended.transpose(1, 2).flatten(2).to(dtype))
 
