@@ -72,7 +72,7 @@ def assemble_corpus(data: Path, catalogue: Path) -> Corpus:
             joined = Excerpt(ps.to_features(poses), (), take.row.weight, "once", edit="joins")
             joins += [excerpt for name, excerpt in _captioned(joined, take.row, actions) if name]
 
-    cmu = read_cmu(data, dropped_files(catalogue))
+    cmu = read_cmu(data, dropped_files(catalogue), "|".join(each.keywords for each in actions.values()).split("|"))
     balanced = [
         each
         for name, group in by_action.items()

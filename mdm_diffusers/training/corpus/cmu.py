@@ -11,6 +11,7 @@ import numpy as np
 from torch import Tensor
 from tqdm.auto import tqdm
 
+from mdm_diffusers.motion import features as ft
 from mdm_diffusers.motion.motion import FPS
 from mdm_diffusers.motion.representations import TrueRotations
 from mdm_diffusers.tables import read_table
@@ -35,6 +36,7 @@ _MANNERED = re.compile(
     r"|careful|stealth|hobble|mickey|bouncy|lean|flamingo|quail|spastic|stumble|cool|lavish|clumsy|shy|achey|ghetto|sexy"
     r"|scared|macho|mope|dribble|dance|carry|lb|uneven|anger|attitude|stern|excited|happy|nursery|vacation|defensive"
 )
+_TELEPORT = 12  # metres a second: the root of such a take jumps
 _GAIT_LABELS = re.compile(r"walk|run|sprint|sidestep|circle|turn|stand")
 
 
@@ -52,8 +54,11 @@ class CmuExcerpts:
         return [each for label, group in self.by_rule.items() for each in with_total_frequency(group, totals[label])]
 
 
-def read_cmu(data: Path, dropped: Collection[str]) -> CmuExcerpts:
-    """The `train` takes of `data/cmu`, and those of `data/mocap/cmu_extra`, but not the `dropped` nor their copies."""
+def read_cmu(data: Path, dropped: Collection[str], keywords: Collection[str]) -> CmuExcerpts:
+    """The `train` takes of `data/cmu`, and those of `data/mocap/cmu_extra`, but not the `dropped` nor their copies.
+
+    A description that is one of the actions' `keywords` is not used: CMU's "idle" is bent double.
+    """
     groups, splits, extra = cmu_groups(data), cmu_splits(data), data / "mocap/cmu_extra"
     left_out = {groups.get(Path(file).name, Path(file).name) for file in dropped if "cmu" in file}
     index = (extra / "cmu-mocap-index-text.txt").read_text(encoding="utf-8", errors="replace")
@@ -65,7 +70,8 @@ def read_cmu(data: Path, dropped: Collection[str]) -> CmuExcerpts:
     result, rng, seen = CmuExcerpts(), random.Random(0), set()
     for path in tqdm(paths, "CMU", disable=None):
         group, description = groups.get(path.name, path.name), descriptions.get(path.name, "")
-        if group in left_out or (features := grounded(TrueRotations().encode(read_recording(path)))) is None:
+        features = None if group in left_out else grounded(TrueRotations().encode(read_recording(path)))
+        if features is None or features[:, ft.STEP].norm(dim=1).max() * FPS > _TELEPORT:
             continue
         for (start, end), texts in spans[path.name].items():
             if len(cut := features[round(start * FPS) : round(end * FPS)]) >= MIN_FRAMES:
@@ -75,7 +81,8 @@ def read_cmu(data: Path, dropped: Collection[str]) -> CmuExcerpts:
         if group in seen or len(features) < MIN_FRAMES:
             continue
         seen.add(group)
-        if not _EMPTY.search(description) and (len(features) < 12 * FPS or description.count(",") < 2):
+        is_telling = not _EMPTY.search(description) and description not in keywords
+        if is_telling and (len(features) < 12 * FPS or description.count(",") < 2):
             play = "whole" if len(features) < 8 * FPS else "window"
             result.described += with_mirror_image(Excerpt(features, (description,), play=play))  # type: ignore[arg-type]
         for label, excerpt in _by_rule(features, rng):
