@@ -163,9 +163,9 @@ def _rivals(phrase: str, pipe: StylizedMotionPipeline, prior: Sequence[PriorExam
     """The prior without the action that is being taught, and with most weight on those whose words are like its own."""
     names = [example.captions[0] for example in prior]
     vectors = embed([phrase, *names], lambda texts: [each.float().cpu().numpy() for each in pipe.encode_prompt(texts)])
-    vectors = normalize(torch.from_numpy(vectors - vectors.mean(axis=0)), dim=1)
+    centred = normalize(torch.from_numpy(vectors - vectors.mean(axis=0)), dim=1)
     rivals = []
-    for example, name, cosine in zip(prior, names, (vectors[1:] @ vectors[0]).tolist(), strict=True):
+    for example, name, cosine in zip(prior, names, (centred[1:] @ centred[0]).tolist(), strict=True):
         if cosine < _SAME_WORDS:
             captions = (*example.captions, *action_data.wordings(name)[2:7:2])
             rivals.append(replace(example, captions=captions, frequency=example.frequency * _RIVALRY**cosine))

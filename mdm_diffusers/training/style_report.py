@@ -46,7 +46,8 @@ def write_result(
     takes: Mapping[str, Sequence[Take]],
 ) -> None:
     """Write the preview, the card and last the adapter, and print the comparison. `pipe` has no adapter loaded."""
-    measured, views = {}, []
+    measured: dict[str, str] = {}
+    views: list[tuple[str, Motion]] = []
     for name, clips in takes.items():
         if adapter.action:
             comparison = _compare_action(pipe, adapter, adapter.action, clips)

@@ -64,7 +64,7 @@ def test_a_run_learns_and_leaves_an_adapter_a_card_and_a_preview(config, pipe, c
     pipe.load_lora_weights(folder)
     after = sample(pipe, guidance_scale=1, style_guidance="paper")
     assert pipe.get_active_adapters() == ["odd"]
-    assert ((after - target) / pipe.transformer.feature_std).square().mean() < before / 2
+    assert ((after - target) / pipe.transformer.feature_std).square().mean() < before - 3
 
 
 def test_the_prior_shares_the_timesteps_and_is_weighted_by_lambda(config, clips):
