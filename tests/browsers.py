@@ -5,8 +5,10 @@ import os
 import shutil
 import subprocess
 import sys
+import tempfile
 from contextlib import ExitStack, contextmanager
 from importlib.util import find_spec
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -24,6 +26,8 @@ FIREFOX_PREFERENCES = {
     "ui.prefersReducedMotion": 1,
     "webgl.force-enabled": True,
 }
+DOWNLOADS = Path(tempfile.gettempdir(), f"firefox-downloads-{os.getpid()}")
+_SCREENSHOT_STYLE = "(style-src-elem)"  # Playwright adds a style for a screenshot, which a page's policy may refuse
 
 
 def require(present, what):
@@ -55,6 +59,8 @@ def launched(name):
     with ExitStack() as stack:
         if name == "firefox":
             options |= {"channel": "moz-firefox", "firefox_user_prefs": FIREFOX_PREFERENCES}
+            options["downloads_path"] = DOWNLOADS
+            stack.callback(shutil.rmtree, DOWNLOADS, ignore_errors=True)
             options["env"] = stack.enter_context(display())
         else:
             options["args"] = CHROMIUM_OPTIONS
@@ -67,13 +73,13 @@ def profile(browser, origin, size=(480, 400), **options):
     problems = []
 
     def watch(page):
-        page.on("pageerror", lambda error: note(error))
+        page.on("pageerror", lambda error: _SCREENSHOT_STYLE in error.message or note(error))
         page.on("console", lambda line: line.type == "error" and "Failed to load" not in line.text and note(line.text))
         page.on("request", lambda request: request.url.startswith((origin, "blob:", "data:")) or note(request.url))
 
     note, viewport = problems.append, dict(zip(("width", "height"), size, strict=True))
     with browser.new_context(viewport=viewport, reduced_motion="reduce", **options) as context:
-        context.set_default_timeout(120_000)
+        context.set_default_timeout(60_000)
         context.on("page", watch)
         yield context
     assert not problems

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from mdm_diffusers.bundled import DEFAULT_MODEL, bundled, locate
 
-_EXTRA = ("starlette", "uvicorn", "python_multipart", "websockets")
+_EXTRA = ("starlette", "uvicorn")
 
 
 def studio(
@@ -22,15 +22,15 @@ def studio(
 
     Args:
         model: The base model: a bundled name, a folder or a Hub id.
-        styles: A folder of style folders to offer. By default the bundled styles, if the model is the bundled one.
+        styles: A folder of style folders to offer. By default those of the model, if it is a bundled one.
         host: The address to listen on. With 0.0.0.0, anyone on your network can use the studio.
         port: The port to listen on; 0 takes any free one.
         browser: Open the page in your browser.
     """
     if not all(map(find_spec, _EXTRA)):
         raise ValueError('The studio needs its extra. In your clone of mdm-diffusers, run: pip install ".[studio]"')
-    is_bundled = locate(model, "pipelines") == bundled("pipelines").get(DEFAULT_MODEL)
-    offered = bundled("adapters") if is_bundled else {}
+    folder = locate(model, "pipelines")
+    offered = bundled("adapters", folder.name) if folder and folder in bundled("pipelines").values() else {}
     if styles and not (offered := {file.parent.name: file.parent for file in sorted(styles.glob("*/*.safetensors"))}):
         raise ValueError(f"{styles} holds no style folders. Name the folder that they are in.")
     try:

@@ -316,6 +316,10 @@ class StylizedMotionPipeline(StoredPipeline):
             features = pad([plan.played_features(row) for plan, row in rows])[0]
         return MotionPipelineOutput(features if output_type == "pt" else features.numpy(force=True))
 
+    def segment_frames(self, request: Request) -> list[int]:
+        """How many frames each segment of the request would have, also those that leave their length open."""
+        return self._plan([request], TextReader(self.encode_prompt, {}))[0].timing.played_lengths
+
     def _plan(self, requests: Sequence[Request], reader: TextReader) -> Plans:
         """Settle the styles and lengths, and refuse or warn of prompts that the model does not understand."""
         if not requests or not all(isinstance(each, Request) for each in requests):

@@ -29,7 +29,8 @@ class Timing:
 
     def __init__(self, generated: Sequence[int], played: Sequence[int], loop: bool) -> None:
         self.lengths, self.played_frames = list(generated), sum(played)
-        self.is_plain = self.lengths == list(played)
+        self.played_lengths = list(played)
+        self.is_plain = self.lengths == self.played_lengths
         ends = [*zip(accumulate(generated), accumulate(played), strict=True)]
         last = (ends[-1][0] - (not loop), ends[-1][1] - (not loop))  # a loop ends on its first frame
         self._pins = [(0, 0), *(end for end in ends[:-1] if end[0] < last[0] and end[1] < last[1]), last]

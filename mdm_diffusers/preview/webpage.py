@@ -19,7 +19,7 @@ _DECODERS = {"draco": b'"KHR_draco_mesh_compression"', "meshopt": b'_meshopt_com
 
 
 def stance(nodes: Sequence[int], figure: Figure | None = None) -> dict[str, Any]:
-    """What the player needs besides a GLB: the node of the hips, and the matrix that stands the scene on its floor.
+    """What the player needs besides a GLB: the hips' node, the matrix that stands the scene up, and the legs' size.
 
     Lengths stay the file's own metres. A BVH skeleton has no unit, so it is given a person's size.
 
@@ -27,11 +27,12 @@ def stance(nodes: Sequence[int], figure: Figure | None = None) -> dict[str, Any]
         nodes: The glTF node of each joint.
         figure: The character; by default the mannequin.
     """
-    placement = torch.eye(4)  # transposed, since the player reads it column by column
+    placement, size = torch.eye(4), 1.0  # transposed, since the player reads it column by column
     if figure:
         placement[:, :3] = torch.cat([figure.recognition.axes, -figure.origin[None]])
-        placement[:, :3] /= 1 if figure.placed else figure.scale
-    return {"hips": nodes[figure.hips if figure else PELVIS], "placement": placement.flatten().tolist()}
+        size = figure.scale if figure.placed else 1
+        placement[:, :3] *= size / figure.scale
+    return {"hips": nodes[figure.hips if figure else PELVIS], "placement": placement.flatten().tolist(), "size": size}
 
 
 def write_html(

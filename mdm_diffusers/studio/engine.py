@@ -1,25 +1,51 @@
-"""The one warm pipeline that all visitors share."""
+"""The one warm pipeline that all pages share, and the styles that it is asked for."""
 
 import threading
-import uuid
-from collections.abc import Mapping
-from concurrent.futures import CancelledError
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import torch
 
-from mdm_diffusers.motion.motion import Motion
-from mdm_diffusers.pipeline.performer import generate_for
+from mdm_diffusers.bundled import bundled
 from mdm_diffusers.pipeline.pipeline import StylizedMotionPipeline
-from mdm_diffusers.request import Request, Segment, constraints_of
-from mdm_diffusers.studio.shots import Part, Shot, Style, styles_of
+from mdm_diffusers.request import Request, Segment
+from mdm_diffusers.studio.calls import stop_if_abandoned
 from mdm_diffusers.styles.adapter_file import StyleAdapter
 from mdm_diffusers.styles.adapter_source import resolve_adapter
+from mdm_diffusers.styles.prompts import token_of, tokens_in, with_styles
+
+
+@dataclass(frozen=True)
+class PickableStyle:
+    """An adapter, and one of its tokens if it has several.
+
+    Attributes:
+        origin: The name under which the adapter is offered, or the id of its uploaded file.
+    """
+
+    label: str
+    origin: str
+    adapter: StyleAdapter
+    token: str | None = None
+
+
+def styles_in(adapter: StyleAdapter, origin: str, label: str) -> dict[str, PickableStyle]:
+    """An adapter's styles by their keys: its only one under `label`, or several under their own names."""
+    if len(adapter.tokens) < 2:
+        return {origin: PickableStyle(label, origin, adapter)}
+    return {f"{origin}/{name}": PickableStyle(name, origin, adapter, token_of(name)) for name in adapter.tokens}
+
+
+def with_tokens(prompt: str, styles: Iterable[PickableStyle]) -> str:
+    """The prompt with the tokens that choose these styles among the others of their adapters."""
+    tokens = [style.token for style in styles if style.token]
+    return with_styles(prompt, [[each] for each in dict.fromkeys([*tokens_in(prompt), *tokens])]) if tokens else prompt
 
 
 class Engine:
-    """Generates one shot at a time, and sets the pipeline's adapters afresh for each.
+    """No adapter is ever loaded into the pipeline. Each request names its own, so one page cannot affect another.
 
     Args:
         model: A bundled name, a folder or a Hub id.
@@ -31,48 +57,23 @@ class Engine:
         self._pipe = StylizedMotionPipeline.from_pretrained(model).to(device)
         self._pipe.set_progress_bar_config(disable=True)
         self._lock = threading.Lock()
-        self._loaded: dict[StyleAdapter, str] = {}
-        self.styles: dict[str, Style] = {}
+        self.actions = self._pipe.repertoire.actions if self._pipe.repertoire else ()
+        self.fingerprint = self._pipe.transformer.config.fingerprint
+        own = bundled("adapters", self._pipe.transformer.config.name)
+        self.bundled = {name for name, folder in styles.items() if own.get(name) == folder}  # found by name anywhere
+        self.styles: dict[str, PickableStyle] = {}
         for name, folder in styles.items():
-            self.styles |= styles_of(self.read_style(folder), name, f"{name}/")
-        self.generate(Shot((Part.of("a person walks", 20, [(style, 1) for style in self.styles.values()][:1]),), 0))
+            self.styles |= styles_in(self.read_adapter(folder), name, name)
+        first = [style.adapter for style in self.styles.values() if not style.token][:1]
+        self._pipe.generate(Request([Segment("a person walks", 20, first)], seed=0))  # so that no click is the first
 
-    def read_style(self, path: Path) -> StyleAdapter:
+    @contextmanager
+    def turn(self) -> Iterator[StylizedMotionPipeline]:
+        """The pipeline, once no other call is using it."""
         with self._lock:
-            return resolve_adapter(path, self._pipe.transformer, None, None)
+            stop_if_abandoned()
+            yield self._pipe
 
-    def warning(self, shot: Shot) -> str:
-        """What the visitor should know of a shot's styles. The library's own warnings reach only the console."""
-        own = (None, self._pipe.transformer.config.fingerprint)
-        adapters = {adapter: None for part in shot.parts for adapter, _ in part.styles}
-        names = ["_".join(adapter.tokens) for adapter in adapters if adapter.base.get("fingerprint") not in own]
-        return f"Trained on another base model, so it may come out wrong: {', '.join(names)}" if names else ""
-
-    def generate(self, shot: Shot) -> Motion:
-        """Raises `CancelledError` once the shot is unwanted."""
-
-        def go_on(*_: object) -> None:
-            if shot.unwanted.is_set():
-                raise CancelledError
-
-        options: dict[str, Any] = {"generator": torch.Generator().manual_seed(shot.seed), "callback_on_step_end": go_on}
-        with self._lock:
-            go_on()
-            if shot.source:
-                (part,) = shot.parts
-                self._activate(dict(part.styles))
-                options |= {"source": shot.source, "keep": shot.keep, "keyframes": shot.keyframes}
-                return self._pipe(part.prompt, **options).motions[0]
-            self._activate({})  # a timeline's styles need no loading, which makes a first click on one quicker
-            segments = [Segment(part.prompt, part.num_frames, dict(part.styles)) for part in shot.parts]
-            request = Request(segments, constraints_of(shot.path, shot.speed), shot.loop)
-            return generate_for(shot.character, self._pipe, request, **options)
-
-    def _activate(self, strengths: Mapping[StyleAdapter, float]) -> None:
-        if stale := self._loaded.keys() - strengths.keys():
-            self._pipe.delete_adapters([self._loaded.pop(adapter) for adapter in stale])
-        for adapter in strengths.keys() - self._loaded.keys():
-            self._pipe.load_lora_weights(adapter, name := uuid.uuid4().hex)
-            self._loaded[adapter] = name
-        if strengths:
-            self._pipe.set_adapters([self._loaded[adapter] for adapter in strengths], list(strengths.values()))
+    def read_adapter(self, path: Path) -> StyleAdapter:
+        with self.turn() as pipe:
+            return resolve_adapter(path, pipe.transformer, None, None)

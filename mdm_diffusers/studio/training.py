@@ -1,4 +1,4 @@
-"""Training a visitor's style in a process of its own, which shares no weights or random state and can be stopped."""
+"""Training a style or an action in a process of its own, which shares no weights or random state and can be stopped."""
 
 import multiprocessing
 import os
@@ -25,7 +25,7 @@ class Training:
     """A run that starts when it is its turn, and at its end closes `files`, to delete its clips and output.
 
     Attributes:
-        status: Its `stage` (waiting, preparing, training, done or failed), `step` of `steps`, `warning` and `error`.
+        status: `step` of `steps`, `warning`, `error`, and `stage`: waiting, preparing, training, done or failed.
         weights: The adapter file, once it is done.
     """
 
@@ -42,6 +42,10 @@ class Training:
         if not self._future.cancel():
             wait([self._future])
         self._files.close()
+
+    @property
+    def has_ended(self) -> bool:
+        return self._future.done()
 
     def _run(self) -> None:
         self.status["stage"] = "preparing"

@@ -8,16 +8,17 @@ export const fromBase64 = text => Uint8Array.fromBase64?.(text) ?? Uint8Array.fr
 
 export class Actor {
   // `hips` is a node's index, and `placement` the matrix that stands the scene on the floor, facing +Z.
-  static async load(glb, { hips, placement }) {
+  // `size` is its legs' length as a multiple of a person's.
+  static async load(glb, stance) {
     const noTexture = { load: (url, onLoad, onProgress, onError) => onError(new Error("KTX2 is not decoded")) };
     const loader = new GLTFLoader().setDRACOLoader(THREE.decoders.draco).setMeshoptDecoder(THREE.decoders.meshopt);
     const gltf = await loader.setKTX2Loader(noTexture).parseAsync(glb, "");
-    return new Actor(gltf, await gltf.parser.getDependencies("node"), hips, placement);
+    return new Actor(gltf, await gltf.parser.getDependencies("node"), stance);
   }
 
   #bindings = new Map();
 
-  constructor(gltf, nodes, hips, placement) {
+  constructor(gltf, nodes, { hips, placement, size }) {
     Object.assign(this, { nodes, hips: nodes[hips], clips: gltf.animations, root: new Group() });
     const hasKtx2 = gltf.parser.json.extensionsUsed?.includes("KHR_texture_basisu");
     this.warning = hasKtx2 ? "The preview leaves out this character's KTX2 textures. Its file keeps them." : "";
@@ -30,8 +31,7 @@ export class Actor {
       object.frustumCulled = false; // its bounds are those of the rest pose
       object.material.metalness &&= Math.min(object.material.metalness, MAX_METALNESS);
     });
-    const box = new Box3().setFromObject(this.root), hipsHeight = this.hips.getWorldPosition(new Vector3()).y;
-    this.height = Math.max(box.max.y, 1.5 * hipsHeight);
+    this.height = Math.max(new Box3().setFromObject(this.root).getSize(new Vector3()).y, 1.7 * size);
   }
 
   // A file with no mesh, such as a BVH skeleton, is drawn as its bones.

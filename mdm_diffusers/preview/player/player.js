@@ -21,7 +21,7 @@ const geometryOf = points => new THREE.BufferGeometry().setFromPoints(points);
 
 // A clip, ready to draw: its poses, the path of its hips, and the smooth track that the camera follows.
 function viewOf(actor, clip, marks) {
-  const keys = Math.max(...clip.tracks.map(track => track.times.length)), loop = Boolean(clip.userData.loop);
+  const keys = Math.max(1, ...clip.tracks.map(track => track.times.length)), loop = Boolean(clip.userData.loop);
   const frames = keys - loop, fps = Math.round(1000 * (keys - 1) / clip.duration) / 1000 || 20, pose = actor.poser(clip);
   const hips = Array.from({ length: keys }, (_, key) => (pose(key / fps), actor.hips.getWorldPosition(new THREE.Vector3())));
   const stride = hips[loop ? frames : 0].clone().sub(hips[0]).setY(0), laps = loop * LAPS_SHOWN, span = Math.round(fps / 2);
@@ -77,7 +77,7 @@ export class Player {
   // The promise is kept once they are drawn.
   show(actor, views, { main = 0, marks = [], ticks = [] } = {}) {
     const ui = this.#ui, points = marks.map(mark => new THREE.Vector3(...mark));
-    if (actor !== this.#scenery.actor) this.#scenery.setActor(actor);
+    if (actor !== this.actor) this.#scenery.setActor(actor);
     for (const view of this.#views) for (const geometry of [view?.path, view?.marks]) geometry?.dispose();
     this.#views = views.map(({ clip }) => clip && viewOf(actor, clip, points));
     const { frames, fps } = this.#main = this.#views[main];
@@ -96,6 +96,10 @@ export class Player {
     ui.scale.textContent = `Squares are ${this.#scenery.square} m`;
     this.#redraw();
     return new Promise(resolve => document.hidden ? resolve() : requestAnimationFrame(resolve));
+  }
+
+  get actor() {
+    return this.#scenery.actor;
   }
 
   seek(frame) {

@@ -1,33 +1,38 @@
-// Small helpers for the page. Whatever a visitor or the server wrote goes into it as text, never as markup.
+// Small helpers for the page. Whatever a user or the server wrote goes into it as text, never as markup.
 
 export const ui = Object.fromEntries([...document.querySelectorAll("[id]")].map(element => [element.id, element]));
 
-export function element(tag, properties = {}, style = {}) {
-  const made = Object.assign(document.createElement(tag), properties);
-  Object.assign(made.style, style);
-  return made;
+export const element = (tag, properties = {}) => Object.assign(document.createElement(tag), properties);
+
+export const button = (textContent, onclick, properties) => element("button", { type: "button", textContent, onclick, ...properties });
+
+export const sleep = milliseconds => new Promise(resolve => setTimeout(resolve, milliseconds));
+
+// Give `list` a child for each item, made from its template or by `make`. Children are reused, so the focus stays.
+export function fill(list, items, update, make = () => ui[list.dataset.template].content.firstElementChild.cloneNode(true)) {
+  while (list.children.length > items.length) list.lastElementChild.remove();
+  items.forEach((item, index) => update(list.children[index] ?? list.appendChild(make()), item, index));
 }
 
-export const button = (textContent, onclick) => element("button", { type: "button", textContent, onclick });
+// `options` are pairs of a value and a label.
+export const setOptions = (select, options) => fill(select, options, (option, [value, text = value, disabled = false]) => {
+  if (option.value !== value || option.text !== text || option.disabled !== disabled) Object.assign(option, { value, text, disabled });
+}, () => new Option());
 
-// Tell the form that a script has changed something in it.
-export const announce = part => part.dispatchEvent(new Event("change", { bubbles: true }));
+// A message about something that the user did. It stays until it is clicked, or until they do something else.
+export const notify = (text, kind = "error") => Object.assign(ui.notice, { textContent: text, className: kind });
 
-// The controls of a row, by their names.
-export const cells = row => Object.fromEntries([...row.querySelectorAll("[name]")].map(cell => [cell.name, cell]));
-
-// Add a row from the template that `list` names, with these values. Its button of the class `remove` does so.
-export function addRow(list, values = {}) {
-  const row = ui[list.dataset.row].content.firstElementChild.cloneNode(true);
-  for (const [name, cell] of Object.entries(cells(row))) {
-    if (cell.matches(".styles")) cell.append(...[...ui["style-options"].options].map(option => option.cloneNode(true)));
-    if (!(name in values)) continue;
-    cell.value = values[name] ?? "";
-    if (cell.selectedIndex < 0) cell.append(new Option(values[name], values[name], true, true));
+// An event handler whose errors become a notice. The page is busy until it ends.
+let pending = 0;
+export const reporting = action => async event => {
+  event?.preventDefault();
+  notify("");
+  document.body.ariaBusy = ++pending > 0;
+  try {
+    await action(event);
+  } catch (error) {
+    notify(error.message);
+  } finally {
+    document.body.ariaBusy = --pending > 0;
   }
-  row.querySelector(".remove").onclick = () => {
-    row.remove();
-    announce(list);
-  };
-  return list.appendChild(row);
-}
+};

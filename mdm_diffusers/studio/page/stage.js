@@ -1,134 +1,137 @@
-// The player: clips side by side, with one clock and one orbit. It draws only while something changes.
+// The stage shows the record: its motion on its character, beside the source, the unstyled take or other takes.
 
-import { element, ui } from "./dom.js";
-import { Figure, fromBase64 } from "./figure.js";
-import { makePainter } from "./painter.js";
+import { Actor } from "./player/actor.js";
+import { Player } from "./player/player.js";
+import { button, element, notify, ui } from "./dom.js";
+import { asTake, recipeOf, seeded, sourceRecipe, withSeed } from "./recipe.js";
+import { ask, patiently } from "./server.js";
+import { blendLabel, interruptThumbnail } from "./styles.js";
+import { addTakes, change, commit, state, watch } from "./work.js";
 
-const { play, scrub, clock, rate, captions, ticks } = ui;
-const canvas = document.querySelector("canvas"), gl = canvas.getContext("webgl2"), paint = gl && makePainter(gl);
-const orbit = { azimuth: 32, elevation: 12, distance: 4.8 };
-const clamp = (x, low, high) => Math.min(Math.max(x, low), high);
-const LAPS_SHOWN = 4; // of a loop's path, on each side of the figure
-let figure, views = [], marks, chapters = [], frame = 0, laps = 0, frames = 1, fps, isLoop, playing, before, request;
-
-// The `width` values at `offset` in a frame's row of `array`, between frames too. A loop has a row more: its next lap's first.
-function sample(array, at, offset, width) {
-  const row = array.length / (frames + isLoop), first = Math.floor(at), second = Math.min(first + 1, frames + isLoop - 1);
-  return Array.from({ length: width }, (_, i) =>
-    array[first * row + offset + i] * (1 - at + first) + array[second * row + offset + i] * (at - first));
+// What the server has said of the character, and of the motion on the stage.
+export const stage = { figure: null, motion: null, isRefused: false };
+export let player;
+try {
+  player = new Player(ui.stage);
+} catch (error) {
+  notify(`${error.message} Downloads still work.`);
 }
 
-function viewOf({ rotations, translations }) {
-  [rotations, translations] = [rotations, translations].map(text => new Float32Array(fromBase64(text).buffer));
-  const pose = at => figure.pose(node => {
-    const index = figure.animated.indexOf(node);
-    return index >= 0 && { rotation: sample(rotations, at, 4 * index, 4), translation: sample(translations, at, 3 * index, 3) };
-  });
-  const hips = Array.from({ length: frames + isLoop }, (_, at) => pose(at)(figure.hips)).map(({ m41, m42, m43 }) => [m41, m42, m43]);
-  const stride = hips[0].map((x, axis) => isLoop ? hips[frames][axis] - x : 0), extra = isLoop * LAPS_SHOWN;
-  const path = Array.from({ length: 2 * extra + 1 }).flatMap((_, lap) =>
-    hips.slice(0, frames).map(point => point.map((x, axis) => x + (lap - extra) * stride[axis])));
-  const track = hips.flatMap((_, index) => {
-    const at = index + extra * frames, near = path.slice(Math.max(at - fps / 2, 0), at + fps / 2 + 1);
-    const [x, y, z] = [0, 1, 2].map(axis => near.reduce((sum, point) => sum + point[axis], 0) / near.length);
-    return [x, Math.max(y - 0.2, 0.75), z];
-  });
-  return { pose, path: new Float32Array(path.flat()), track, stride };
+let actor, actorId, lastPlan, run = new AbortController(), drawn;
+let made = new Map(); // the motions on the stage, by recipe, which the next plan may show again
+
+// Resolves once the stage shows the record as it is now, or has refused it. True if it shows it.
+export async function settled() {
+  for (let waited; waited !== drawn;) await (waited = drawn);
+  return !stage.isRefused;
+}
+
+// The recipes to show side by side, and which of them is the record's own.
+function planOf(work) {
+  const recipe = recipeOf(work), { character, hands, inPlace, choices } = work, styles = blendLabel(work.blend);
+  const plan = (views, main = views.length - 1) => ({ views, main, options: { character: character?.id, hands, inPlace } });
+  if (work.mode === "edit" && !work.isEdited) return plan([{ recipe, label: "Source, not yet edited" }]);
+  const chosen = choices.indexOf(seeded(recipe).seed);
+  if (chosen >= 0) return plan(choices.map(seed => ({ recipe: withSeed(recipe, seed), seed })), chosen);
+  if (work.mode === "edit") return plan([{ recipe: sourceRecipe(work), label: "Source" }, { recipe, label: styles || "Edited" }]);
+  if (work.mode === "set" || work.mode === "timeline" || !styles) return plan([{ recipe, label: styles || "Unstyled" }]);
+  return plan([{ recipe: { ...recipe, blend: {} }, label: "Unstyled" }, { recipe, label: styles }]);
+}
+
+function captionOf({ label, seed }, motion, isMain) {
+  const properties = { ariaBusy: !motion, className: isMain ? "own" : "" };
+  if (seed === undefined) return element("b", { textContent: motion?.name ?? label, ...properties });
+  const keep = () => change(work => [seeded(work).seed, work.choices] = [seed, []]);
+  return button(`Keep seed ${seed}`, keep, properties);
 }
 
 // A big dot for each waypoint, and a line of small ones for its facing.
-const marksOf = waypoints => new Float32Array(waypoints.flatMap(({ x, z, facing }) => {
-  const reaches = Number.isNaN(facing) ? [] : [0.1, 0.15, 0.2, 0.25, 0.3], angle = facing * Math.PI / 180;
-  return [[x, 4, z], ...reaches.map(reach => [x + reach * Math.sin(angle), 1.5, z + reach * Math.cos(angle)])];
-}).flatMap(([x, size, z]) => [x * figure.scale, size, z * figure.scale]));
-
-function draw(now) {
-  request = null;
-  if (!views.length) return;
-  if (playing) frame += Math.min(now - (before ?? now), 250) / 1000 * fps * rate.value;
-  laps += Math.floor(frame / frames);
-  frame %= frames;
-  before = playing ? now : null;
-  scrub.value = Math.floor(frame);
-  clock.textContent = `${(Math.floor(frame) / fps).toFixed(2)} s · ${Math.floor(frame) + 1} / ${frames}`;
-  captions.lastChild.textContent = chapters.findLast(({ seconds }) => seconds * fps < frame + 0.5).label;
-  const [width, height] = [canvas.clientWidth, canvas.clientHeight].map(side => Math.round(side * devicePixelRatio));
-  if (canvas.width !== width || canvas.height !== height) Object.assign(canvas, { width, height });
-  const each = Math.ceil(width / views.length);
-  views.forEach((view, index) => paint({
-    figure, marks, orbit, left: index * each, width: each, height,
-    ...view && {
-      world: view.pose(frame), path: view.path, target: sample(view.track, frame, 0, 3),
-      travelled: [0, 2].map(axis => laps * view.stride[axis] % 1),
-    },
-  }));
-  if (playing) redraw();
-}
-
-function redraw() {
-  request ??= requestAnimationFrame(draw);
-}
-
-function setPlaying(value) {
-  playing = value;
-  play.textContent = playing ? "Pause" : "Play";
-  redraw();
-}
-
-function seek(to) {
-  frame = clamp(to, 0, frames - 1);
-  setPlaying(false);
-}
-
-export const playhead = () => ({ frame: Math.floor(frame), fps });
-
-// Show a clip, under the `labels` that start at their `seconds`, with a tick at each of those and at the `keyframes`.
-// `beside` names a clip to its left, which is `other` or is still to come. `glb` is their figure, if it is a new one.
-export async function show(clip, { labels, waypoints = [], keyframes = [], beside, other, glb }) {
-  if (!gl) throw new Error("The 3D view needs WebGL 2, which is off in this browser. Downloads still work.");
-  if (glb) {
-    const next = await Figure.load(gl, glb);
-    figure?.dispose();
-    figure = next;
-  }
-  ({ frames, fps, isLoop } = clip);
-  frame = Math.min(frame, scrub.max = frames - 1);
-  [views, marks, chapters] = [[...beside ? [null] : [], viewOf(clip)], marksOf(waypoints), labels];
-  captions.replaceChildren(...beside ? [element("b", { textContent: beside, ariaBusy: true })] : [], element("b"));
-  const ticked = [...keyframes, ...labels.slice(1).map(({ seconds }) => seconds * fps)];
-  ticks.replaceChildren(...ticked.map(at => element("i", {}, { left: `${100 * at / (frames - 1)}%` })));
-  if (other) showBeside(other);
-  redraw();
-  await new Promise(resolve => document.hidden ? resolve() : requestAnimationFrame(resolve));
-}
-
-export function showBeside(clip) {
-  views[0] = viewOf(clip);
-  captions.firstChild.ariaBusy = false;
-  redraw();
-}
-
-scrub.oninput = () => seek(scrub.valueAsNumber);
-play.onclick = () => setPlaying(!playing);
-canvas.onpointerdown = event => canvas.setPointerCapture(event.pointerId);
-canvas.onpointermove = event => {
-  if (!event.buttons) return;
-  orbit.azimuth -= event.movementX / 3;
-  orbit.elevation = clamp(orbit.elevation + event.movementY / 3, 0, 89);
-  redraw();
-};
-canvas.onwheel = event => {
-  event.preventDefault();
-  orbit.distance = clamp(orbit.distance * Math.exp(event.deltaY / 800), 1.2, 25);
-  redraw();
-};
-addEventListener("keydown", event => {
-  if (event.target.closest(".panel, button, select")) return;
-  const step = { ArrowLeft: -1, ArrowRight: 1 }[event.key];
-  if (step) seek(Math.floor(frame) + step);
-  else if (event.key === " ") setPlaying(!playing);
-  else return;
-  event.preventDefault();
+const marksOf = ({ waypoints = [] }) => waypoints.flatMap(({ x, z, facing }) => {
+  const reaches = facing ? [0.06, 0.09, 0.12, 0.15, 0.18].map(share => share * actor.height) : [], angle = facing * Math.PI / 180;
+  return [[+x, 0.06, +z], ...reaches.map(reach => [+x + reach * Math.sin(angle), 0.022, +z + reach * Math.cos(angle)])];
 });
-new ResizeObserver(redraw).observe(canvas);
-setPlaying(!matchMedia("(prefers-reduced-motion)").matches);
+
+function draw({ views, main }, motions) {
+  const { recipe } = views[main], { starts, fps } = motions[main];
+  const shown = views.map((view, index) => ({
+    clip: motions[index] && (motions[index].clip ??= actor.clipOf(motions[index])),
+    caption: captionOf(view, motions[index], index === main),
+  }));
+  player.onframe = seconds => {
+    const segment = recipe.segments?.[starts.findLastIndex(start => start < seconds + 0.5 / fps)];
+    if (!segment || views.length > 1) return;
+    shown[main].caption.textContent = [segment.prompt, blendLabel(segment.style ?? recipe.blend)].filter(Boolean).join(" · ");
+  };
+  const keyframes = recipe.keep === "keyframes" ? recipe.keyframes.map(frame => frame / fps) : [];
+  return player.show(actor, shown, { main, marks: marksOf(recipe), ticks: [...starts.slice(1), ...keyframes] });
+}
+
+async function loadFigure(character, signal) {
+  const figure = await ask("describe_character", { character }, { signal });
+  const glb = player && await (await ask("character_glb", { character }, { signal })).arrayBuffer();
+  const loaded = player && await Actor.load(glb, figure.stance).catch(error => {
+    throw new Error(`The stage cannot draw this character: ${error.message}`);
+  });
+  signal.throwIfAborted();
+  [stage.figure, actor, actorId, made] = [figure, loaded, character, new Map()];
+  if (actor?.warning) notify(actor.warning, "warning");
+}
+
+const say = (text, kind = "error") => Object.assign(ui.message, { textContent: text, className: kind });
+
+// Draws the record's own motion, and leaves those beside it to follow.
+async function showPlan(plan, signal) {
+  const { views, main, options } = plan, { character } = options, motions = [];
+  const bodies = views.map(({ recipe }) => ({ recipe, ...options })), keys = bodies.map(body => JSON.stringify(body));
+  const fetchMotion = async index => {
+    const body = bodies[index], key = keys[index], warnings = [];
+    const motion = made.get(key) ?? { ...await ask("preview", body, { signal, warn: text => warnings.push(text) }), warnings };
+    signal.throwIfAborted();
+    made.set(key, motions[index] = motion);
+    if (index === main || "seed" in views[index]) addTakes([asTake(body.recipe)]);
+  };
+  if (!stage.figure || character !== actorId) await loadFigure(character, signal);
+  try {
+    await fetchMotion(main);
+  } catch (error) {
+    if (player && player.actor !== actor && !signal.aborted) player.show(actor, [{ clip: new THREE.AnimationClip() }]);
+    throw error;
+  }
+  stage.motion = motions[main];
+  ui.stage.classList.toggle("refused", stage.isRefused = false);
+  say(stage.motion.warnings.join("\n"), "warning");
+  made = new Map(keys.filter(key => made.has(key)).map(key => [key, made.get(key)]));
+  if (!player) return;
+  keys.forEach((key, index) => motions[index] = made.get(key));
+  await draw(plan, motions);
+  (async () => {
+    for (const index of [...views.keys()].filter(each => !motions[each])) {
+      await patiently(() => fetchMotion(index));
+      draw(plan, motions);
+    }
+  })().catch(error => {
+    if (signal.aborted) return;
+    for (const caption of ui.stage.querySelectorAll(".views [aria-busy=true]")) caption.ariaBusy = false;
+    say(`The motion beside this one cannot be made. ${error.message}`, "warning");
+  });
+}
+
+watch(() => {
+  const plan = planOf(state.beforeDraft ?? state.work);
+  if (JSON.stringify(plan) === lastPlan) return;
+  lastPlan = JSON.stringify(plan);
+  run.abort();
+  interruptThumbnail();
+  const { signal } = run = new AbortController();
+  [ui.stage.ariaBusy, stage.isRefused] = [true, false];
+  const refuse = error => {
+    if (signal.aborted) return;
+    ui.stage.classList.toggle("refused", stage.isRefused = true);
+    say(error.message);
+  };
+  drawn = patiently(() => showPlan(plan, signal), refuse).catch(refuse).then(() => {
+    if (signal.aborted) return;
+    commit();
+    ui.stage.ariaBusy = false;
+  });
+});

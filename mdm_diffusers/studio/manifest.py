@@ -1,0 +1,78 @@
+"""The rows of the page's clip set, to and from a manifest. The manifest's own reader parses and checks their cells."""
+
+import csv
+import io
+import re
+import tempfile
+from collections.abc import Mapping, Sequence
+from dataclasses import fields
+from pathlib import Path
+from typing import Any
+
+from mdm_diffusers.request.clips import Clip, read_manifest, takes_of
+
+Row = Mapping[str, Any]
+COLUMNS = [column.name for column in fields(Clip)]
+
+
+def blend_of(row: Row, recipe: Row) -> Mapping[str, float]:
+    """A row's own styles, or else the picked ones."""
+    return recipe["blend"] if row.get("style") is None else row["style"]
+
+
+def filled_rows(recipe: Row) -> list[dict[str, Any]]:
+    """The set's rows, with the page's styles and hands where they have none of their own."""
+    hands = recipe.get("hands")
+    return [{**row, "style": blend_of(row, recipe), "hands": row.get("hands") or hands} for row in recipe["clips"]]
+
+
+def takes_by_row(clips: Sequence[Clip]) -> list[list[Clip]]:
+    takes = iter(takes_of(clips))
+    return [[next(takes) for _ in range(clip.variants)] for clip in clips]
+
+
+def manifest_text(rows: Sequence[Row]) -> str:
+    """CSV with the columns that are used. Each row's `style` gives strengths by the names to write."""
+    table = [{name: _cell(row.get(name)) for name in COLUMNS} for row in rows]
+    used = [name for index, name in enumerate(COLUMNS) if index < 2 or any(row[name] for row in table)]
+    writer = csv.DictWriter(text := io.StringIO(), used, extrasaction="ignore")
+    writer.writeheader()
+    writer.writerows(table)
+    return text.getvalue()
+
+
+def clips_of(recipe: Row) -> list[Clip]:
+    """A clip for each row, whose styles are named by their keys."""
+    if not (rows := filled_rows(recipe)):
+        raise ValueError("The set is empty. Add a clip.")
+    with tempfile.TemporaryDirectory() as folder:
+        (path := Path(folder, "clips.csv")).write_bytes(manifest_text(rows).encode())
+        try:
+            clips = read_manifest(path, {key for row in rows for key in row["style"]}, only_loaded=True)
+        except ValueError as error:
+            place, _, cause = str(error).removeprefix(str(path)).partition(": ")
+            line = re.search(r"line (\d+)", place)
+            raise ValueError(f"In the clip {rows[int(line[1]) - 2]['name']!r}: {cause}" if line else cause) from None
+    if len(clips) < len(rows):
+        raise ValueError("A manifest would take a clip's name for a comment or a total. Rename it.")
+    return clips
+
+
+def rows_of(path: Path, keys: Mapping[str, str]) -> list[dict[str, Any]]:
+    """A manifest's rows, each with its seed, so that renaming it changes nothing. `keys` are the styles' by name."""
+    clips = read_manifest(path, keys, only_loaded=True)
+    return [
+        {name: _cell(getattr(clip, name)).strip() for name in COLUMNS}
+        | {"seed": str(first.seed), "loop": clip.loop, "mirror": _cell(clip.mirror or None).strip()}
+        | {"style": clip.style and {keys[name]: strength for name, strength in clip.style.items()}}
+        for clip, (first, *_) in zip(clips, takes_by_row(clips), strict=True)
+    ]
+
+
+def _cell(value: Any) -> str:
+    if isinstance(value, Mapping):
+        return " + ".join(name if strength == 1 else f"{name}:{strength}" for name, strength in value.items())
+    if value is None or isinstance(value, bool):
+        return {None: "", True: "yes", False: "no"}[value]
+    text = str(value).removesuffix(".0") if isinstance(value, float) else " ".join(str(value).split())
+    return f" {text}" if re.match(r"[=+@-](?![\d.]+$)", text) else text  # so that no spreadsheet runs it as a formula

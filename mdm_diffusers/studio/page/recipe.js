@@ -1,0 +1,60 @@
+// A recipe is the part of the record that decides one motion. The server makes a motion from it, and from nothing else
+// but the character.
+
+import { asRow, freeName } from "./work.js";
+
+const FIELDS = {
+  action: ["prompt", "seconds", "seed"],
+  edit: ["source", "sourceClip", "editPrompt", "keep", "keyframes", "seed"],
+  path: ["prompt", "waypoints", "seed"],
+  loop: ["prompt", "seconds", "speed", "seed"],
+  timeline: ["segments", "seed"],
+  set: ["clips", "row", "variant", "hands"],
+};
+
+export const sourceRecipe = ({ source, sourceClip }) => source?.recipe ?? { mode: "file", source, sourceClip };
+
+export function recipeOf(work) {
+  if (work.mode === "edit" && !work.isEdited) return sourceRecipe(work);
+  const fields = ["mode", ...FIELDS[work.mode] ?? [], "blend", ...["edit", "set"].includes(work.mode) ? [] : ["tempo"]];
+  return Object.fromEntries(fields.map(field => [field, work[field]]));
+}
+
+// What holds the seed: the record or a recipe itself, or in a set the row that is on the stage.
+export const seeded = recipe => recipe.mode === "set" ? recipe.clips[recipe.row] ?? {} : recipe;
+
+export function withSeed(recipe, seed) {
+  const copy = structuredClone(recipe);
+  seeded(copy).seed = seed;
+  return copy;
+}
+
+export const randomSeed = () => String(Math.floor(Math.random() * 1e6));
+
+// A recipe as the list of takes keeps it: of a set, only the one clip.
+export const asTake = recipe => recipe.mode === "set" ? { ...recipe, clips: [seeded(recipe)], row: 0 } : recipe;
+
+// Bring a take back into the record. In a set, it takes the place of the clip of its name.
+export function restore(work, take) {
+  if (take.mode === "file") return Object.assign(work, take, { mode: "edit", isEdited: false });
+  const { clips } = work;
+  Object.assign(work, structuredClone(take), { isEdited: true, choices: [] });
+  if (take.mode !== "set") return;
+  const at = clips.findIndex(({ name }) => name === take.clips[0].name);
+  [work.clips, work.row] = [clips, at < 0 ? clips.length : at];
+  clips[work.row] = asRow("clips", take.clips[0]);
+}
+
+export const addClip = (work, row) => {
+  const name = freeName(row.name, work.clips.map(clip => clip.name));
+  [work.row, work.variant] = [work.clips.push(asRow("clips", { ...row, name })) - 1, 0];
+};
+
+// What a recipe makes, in a few words.
+export function subjectOf(recipe) {
+  const { mode, prompt, source } = recipe, clip = recipe.sourceClip || source?.name.replace(/\.\w+$/, "");
+  if (mode === "set") return seeded(recipe).name;
+  if (mode === "timeline") return recipe.segments.map(segment => segment.prompt).join(", ");
+  if (mode === "file" || mode === "edit") return mode === "file" ? clip : `${clip} (edit)`;
+  return mode === "action" ? prompt : `${prompt} (${mode})`;
+}
