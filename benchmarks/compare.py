@@ -1,124 +1,119 @@
-"""Compare the paper's method, its baselines and its ablations with ours, on one base:
+"""Compare our styles with the paper's method, at its best settings, and with its baselines, on one base:
 
-python benchmarks/compare.py --data data --assets assets --output comparison
+python benchmarks/compare.py --assets runs/assets --output runs/comparison --workers 16
 
-Finished work is kept, so the command resumes. Start it several times at once, and the processes share the work.
+Finished work is kept, so the command resumes.
 """
 
-import re
 import sys
-import time
+from collections import defaultdict
 from collections.abc import Sequence
-from contextlib import suppress
+from concurrent.futures import Future, wait
+from contextlib import closing
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
-from typing import Literal
 
 import tyro
+from baselines import findings
 from baselines.adapted import Training
-from baselines.bench import Bench, OnBench, Plain
-from baselines.findings import at_equal_text, write_side_by_side
-from baselines.rows import OURS, Line, Tables
+from baselines.bench import Bench
+from baselines.rows import BASE, OURS, PAPER, SEARCH, Line, own_lines, paper_lines, smoodi_lines, untrained_lines
 from baselines.smoodi import SMooDi
-from filelock import Timeout
+from baselines.workers import Workers
 
 from mdm_diffusers.bundled import DEFAULT_MODEL
 from mdm_diffusers.cli.main import plain_errors
 from mdm_diffusers.evaluation.assets import OurAssets
-from mdm_diffusers.evaluation.jobs import Entry, run_table
 from mdm_diffusers.evaluation.protocol import EIGHT_STYLES, Protocol
 from mdm_diffusers.evaluation.report import write_report
-from mdm_diffusers.evaluation.scoring import Row
-from mdm_diffusers.evaluation.table import standard_entries
+from mdm_diffusers.evaluation.results import Row
 from mdm_diffusers.files import atomic_path
 
-Table = Literal["comparison", "curves", "ablations", "search", "convergence"]
+_PROTOCOL = Protocol(action_repeats=2, walks=4, batch_size=128)
 
 
 def main(
-    data: Path,
     assets: Path,
     output: Path,
     model: str = DEFAULT_MODEL,
-    adapters: Path | None = None,
-    only: tuple[Table, ...] = ("comparison", "curves", "ablations"),
-    rows: str = "",
-    styles: tuple[str, ...] = EIGHT_STYLES,
-    captions: int = 48,
-    action_repeats: int = 1,
-    seeds: int = 3,
-    steps: int = Training.steps,
-    ablation_steps: int = 80,
-    batch_size: int = Training.batch_size,
-    learning_rate: float = Training.learning_rate,
+    adapters: str = "bundled",
+    workers: int = 1,
+    protocol: Protocol = _PROTOCOL,
+    search_styles: tuple[str, ...] = EIGHT_STYLES,
+    finalists: int = 2,
     smoodi_steps: int = SMooDi.steps,
-    prior_clips: int = 768,
 ) -> None:
-    """Train what the tables need, score their rows, and write a folder with a report for each table.
+    """Tune the paper's method on `validation`, then score every method. The reports go to `search` and `comparison`.
 
     Args:
-        data: The folder with cmu, styles and 100STYLE in it; see docs/data.md.
         assets: What `mdm evaluate assets` wrote.
         output: Gets the reports, and keeps the trained weights and the scores.
         model: The base model.
-        adapters: Our adapters for that model, in a folder for each style. By default the bundled ones.
-        only: The tables to make. `curves` is the comparison with every method's other settings. `search` and
-            `convergence` choose the baselines' settings, on the validation split.
-        rows: A regular expression that picks rows by name. Real motion, the controls and the base are always there.
-        styles: They share the prompts out between them.
-        captions: Captions for each seed.
-        action_repeats: Motions for each action prompt, for each seed.
-        seeds: Runs of each row.
-        steps: Training steps of a LoRA-MDM adapter.
-        ablation_steps: Those of an ablation's, and of one with no prior.
-        batch_size: Style clips in a step; the prior has as many.
-        learning_rate: Of these adapters. The paper's is 1e-5, with 4,000 steps of 200 clips.
+        adapters: Our adapters for that model, in a folder for each style; or `bundled`.
+        workers: Processes. They share one GPU if there is one.
+        search_styles: The styles on which the paper's method is tuned.
+        finalists: How many of its best ways of training are then used for every style.
         smoodi_steps: Training steps of SMooDi's encoder and adaptor.
-        prior_clips: Clips in the real prior.
     """
     judges = OurAssets(assets)
-    protocol = Protocol(styles=styles, captions=captions, action_repeats=action_repeats, seeds=seeds)
-    bench = Bench(data, model, output, judges.styles(protocol.styles), prior_clips)
-    training = Training(steps=steps, batch_size=batch_size, learning_rate=learning_rate)
-    tables = Tables(training, replace(training, steps=ablation_steps), smoodi_steps, adapters)
-    for table in only:
-        lines = [line for line in getattr(tables, table)() if re.search(rows, line.name)]
-        its = replace(protocol, split="validation") if table in ("search", "convergence") else protocol
-        scored = score(lines, bench, judges, its)
-        with suppress(Timeout), bench.lock(table, wait=False):  # or another process is writing the same report
-            report(table, scored, judges, its, output / table)
-            print(f"Wrote {output / table}", file=sys.stderr)
+    bench = Bench(judges, model, output, judges.styles(protocol.styles))
+    tuning = replace(protocol, split="validation", styles=search_styles, action_repeats=0, walks=0)
+    own, smoodi, searched = own_lines(adapters), smoodi_lines(smoodi_steps), paper_lines(SEARCH)
+    with closing(Workers(bench, workers)) as pool:
+        # The workers take jobs in order, so those that others wait for come before those that only fill the time.
+        smoodi_trained = pool.train(smoodi, bench.styles)
+        jobs = pool.score(own[:2], protocol)
+        trained = pool.train(searched, tuning.styles)
+        jobs += pool.score(own[2:], protocol)
+        _finish(trained)
+        tuned = pool.score([*own[:2], *searched], tuning)
+        jobs += pool.score(untrained_lines()[:2], protocol)
+        _finish(tuned)
+        search = pool.rows([*own[:2], *searched], tuning)
+        paper = paper_lines(best_trainings(search)[:finalists])
+        trained = pool.train(paper, bench.styles)
+        _finish(smoodi_trained)
+        jobs += pool.score(smoodi, protocol)
+        write_report(search, judges, tuning, output / "search")
+        _finish(trained)
+        jobs += pool.score([*paper, *untrained_lines()], protocol)
+        _finish(jobs)
+        report(pool, [*own, *paper, *smoodi, *untrained_lines()], protocol, output / "comparison")
 
 
-def score(lines: Sequence[Line], bench: Bench, assets: OurAssets, protocol: Protocol) -> list[Row]:
-    """The rows of real motion, the controls and the base, and then of the `lines`."""
-    entries = [*standard_entries(assets, None), Entry("Base", OnBench(Plain(), bench), is_base=True)]
-    entries += [Entry(line.name, OnBench(line.method, bench), line.series) for line in lines]
-
-    def measure(entry: Entry) -> None:
-        start = time.process_time()
-        if isinstance(entry.system, OnBench):
-            entry.system.method.prepare(bench, protocol.styles)
-        trained = time.process_time()
-        run_table([entry], assets, protocol, bench.output, workers=1)
-        if (end := time.process_time()) > start + 1:
-            print(f"{entry.name}: {trained - start:.0f} CPU-s to train, {end - trained:.0f} to score", file=sys.stderr)
-
-    bench.share({f"{protocol.split} {entry.name}": partial(measure, entry) for entry in entries})
-    return run_table(entries, assets, protocol, bench.output, workers=1)
+def _finish(jobs: Sequence[Future[None]]) -> None:
+    """Wait for the jobs. One that fails costs only its own row."""
+    for error in {str(error): error for job in wait(jobs).done if (error := job.exception())}.values():
+        print(f"A job failed: {error!r}\n{error.__cause__ or ''}", file=sys.stderr)
 
 
-def report(table: Table, rows: Sequence[Row], assets: OurAssets, protocol: Protocol, folder: Path) -> None:
-    if table == "comparison":
-        write_side_by_side([row for row in rows if row.name not in ("Real motion", "Frozen pose")], folder / "methods")
-    if table == "curves":
-        order = [row.series for row in rows]  # a curve joins its rows in their order
-        rows = sorted(rows, key=lambda row: (order.index(row.series), -row.figures["r_precision_3"][0]))
-        for ours in (row for row in rows if row.name == OURS):
-            with atomic_path(folder / "equal-text.md") as draft:
-                draft.write_text(at_equal_text(ours, rows), encoding="utf-8", newline="\n")
-    write_report(rows, assets, protocol, folder)
+def best_trainings(search: Sequence[Row]) -> list[Training]:
+    """The paper's ways of training, from the most style at our R-precision to the least."""
+    rows = {row.name: row for row in search}
+    curves = {each: [rows[line.name] for line in paper_lines([each]) if line.name in rows] for each in SEARCH}
+    return sorted(SEARCH, key=lambda each: -findings.at_equal_text(rows[OURS], rows[BASE], curves[each]))
+
+
+def report(pool: Workers, lines: Sequence[Line], protocol: Protocol, folder: Path) -> None:
+    rows = pool.rows(lines, protocol, controls=True)
+    named, curves = {row.name: row for row in rows}, defaultdict(list)
+    for row in rows:
+        if row.series not in (None, BASE, OURS):
+            curves[PAPER if row.series.startswith(PAPER) else row.series].append(row)
+    base, ours, half = (named[line.name] for line in lines[:3])
+    text = findings.equal_text_table(ours, base, curves)
+    if protocol.walks:
+        ways = (f"{findings.share_of_the_way(base, half, ours, t):.0%} in {t}" for t in ("speed", "posture"))
+        text += f"\nStrength 0.5 goes this far from the base's walk to that at strength 1: {', '.join(ways)}.\n"
+    order = [row.series for row in rows]  # a curve joins its rows in their order
+    ordered = sorted(
+        rows, key=lambda row: (order.index(row.series), -row.figures["r_precision_3"][0] * bool(row.series))
+    )
+    write_report(ordered, pool.assets, protocol, folder)
+    with atomic_path(folder / "findings.md") as draft:
+        draft.write_text(text, encoding="utf-8", newline="\n")
+    findings.write_side_by_side([base, ours, *(curve[0] for curve in curves.values())], folder / "methods")
+    print(f"Wrote {folder}", file=sys.stderr)
 
 
 if __name__ == "__main__":

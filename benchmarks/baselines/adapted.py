@@ -1,19 +1,16 @@
-"""Styles as adapters: LoRA-MDM as published, with its ablations; and ours."""
+"""Styles as adapters: LoRA-MDM as published, with its options; and ours."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
-from torch import Tensor
-
 from baselines.bench import CROP_FRAMES, Bench, Method
-from mdm_diffusers import StyleTrainingConfig
-from mdm_diffusers.bundled import locate
+from mdm_diffusers import Motion, StyleTrainingConfig
 from mdm_diffusers.evaluation.assets import digest
+from mdm_diffusers.evaluation.systems import adapter_folder, adapter_tempo
 from mdm_diffusers.styles.adapter_file import WEIGHT_NAME
 from mdm_diffusers.training.loop import training_run
+from mdm_diffusers.training.prior import prior_examples
 from mdm_diffusers.training.style import train_adapter
 
 
@@ -24,58 +21,58 @@ class Adapted(Method):
     def file(self, bench: Bench, style: str) -> Path:
         raise NotImplementedError
 
-    def options(self) -> dict[str, Any]:
-        """For the pipeline's call."""
-        return {}
+    def tempo(self, bench: Bench, style: str) -> float:
+        return adapter_tempo(self.file(bench, style).parent, style) ** self.strength
 
-    def generate(self, bench: Bench, prompts: list[str], lengths: list[int], style: str, seed: int) -> Tensor:
+    def generate(
+        self, bench: Bench, prompts: list[str], lengths: list[int], style: str, seed: int, **options: Any
+    ) -> list[Motion]:
         bench.pipe.load_lora_weights(self.file(bench, style))
         bench.pipe.set_adapters(bench.pipe.get_active_adapters(), self.strength)
-        return bench.sample(prompts, lengths, seed, **self.options())
+        return bench.sample(prompts, lengths, seed, output_type="motion", **options)
 
 
 @dataclass(frozen=True)
 class Ours(Adapted):
     """The adapters in a folder for each style, by default the bundled ones, at the model's own settings."""
 
-    adapters: Path | None = None
+    adapters: str | Path = "bundled"
 
     def file(self, bench: Bench, style: str) -> Path:
-        return Path(self.adapters / style if self.adapters else str(locate(style, "adapters")), WEIGHT_NAME)
+        return adapter_folder(self.adapters, style, bench.model) / WEIGHT_NAME
 
     def identity(self, bench: Bench) -> object:
-        settings = sorted(each for each in bench.pipe.config.items() if not each[0].startswith("_"))
-        return digest(self.strength, settings, *(self.file(bench, style) for style in bench.styles))
+        return digest(self.strength, *(self.file(bench, style) for style in bench.styles))
 
 
 @dataclass(frozen=True, kw_only=True)
 class Training:
     """The paper's method, in fewer and smaller steps at a higher rate."""
 
-    steps: int = 360
+    steps: int = 80
     learning_rate: float = 1e-3
-    batch_size: int = 8
-    rank: int = 5
+    batch_size: int = 16
     prior_weight: float = 0.25
-    prior: Literal["real", "mixed", "generated"] = "real"
-    adapt_q: bool = True
+    prior: Literal["real", "generated"] = "generated"
     adapt_feed_forward: bool = False
 
+    def __str__(self) -> str:
+        parts = [f"{self.steps} steps", f"lambda {self.prior_weight:g}"]
+        parts += [f"rate {self.learning_rate:g}"] * (self.learning_rate != Training.learning_rate)
+        return ", ".join(parts + ["real prior"] * (self.prior == "real") + ["feed-forward"] * self.adapt_feed_forward)
+
     def config(self, bench: Bench, style: str, output: Path) -> StyleTrainingConfig:
-        options = vars(self) | {"prior": None if self.prior == "generated" else bench.data / "cmu"}
+        (clips,) = bench.assets.source
         return StyleTrainingConfig(
-            **options,
-            data=(bench.folder(style),),
+            **vars(self) | {"prior": clips if self.prior == "real" else None},
+            data=(clips,),
             name=(style,),
             output=output,
             model=bench.model,
             recipe="paper",
-            prior_mix=0.5 * (self.prior == "mixed"),
-            prior_in_style=False,
             adapt_output=True,
             crop_frames=CROP_FRAMES,
-            train_timesteps=1000,
-            mirror=False,
+            checkpoint_every=self.steps,
         )
 
 
@@ -84,32 +81,31 @@ class LoraMdm(Adapted):
     """Sampled as in the paper: two passes at every step, with the adapter on in both."""
 
     training: Training = Training()
-    guidance_scale: float = 2.5
 
     def file(self, bench: Bench, style: str) -> Path:
         return bench.output / "adapters" / digest(self.identity(bench)[1:], bench.fingerprint) / style / WEIGHT_NAME
 
     def identity(self, bench: Bench) -> tuple[object, ...]:
-        return self, self.training, bench.prior_clips
+        return self, self.training, bench.assets.digest
 
-    def options(self) -> dict[str, Any]:
-        return {"style_guidance": "paper", "guidance_scale": self.guidance_scale}
-
-    def generate(self, bench: Bench, prompts: list[str], lengths: list[int], style: str, seed: int) -> Tensor:
+    def generate(
+        self, bench: Bench, prompts: list[str], lengths: list[int], style: str, seed: int, **options: Any
+    ) -> list[Motion]:
         interval = bench.pipe.config.guidance_interval
         bench.pipe.register_to_config(guidance_interval=None)
         try:
-            return super().generate(bench, prompts, lengths, style, seed)
+            return super().generate(bench, prompts, lengths, style, seed, style_guidance="paper")
         finally:
             bench.pipe.register_to_config(guidance_interval=interval)
 
-    def prepare(self, bench: Bench, styles: Sequence[str]) -> None:
-        bench.make({self.file(bench, style): partial(self._train, bench, style) for style in styles})
-
-    def _train(self, bench: Bench, style: str) -> None:
+    def train(self, bench: Bench, style: str) -> None:
         path = self.file(bench, style)
         config = self.training.config(bench, style, path.parent)
-        clips = {style: bench.takes(style)}
         prior = bench.prior if config.prior and config.prior_weight else []
+        if config.prior_weight and self.training.prior not in bench.read_priors:
+            # Its captions are read in one batch, and not one by one as training draws them.
+            examples = prior_examples(config, bench.pipe, prior)
+            bench.pipe.encode_prompt([caption for each in examples for caption in each.captions], {})
+            bench.read_priors.add(self.training.prior)
         with training_run(config) as accelerator:
-            train_adapter(config, bench.pipe, clips, prior, accelerator).save(path)
+            train_adapter(config, bench.pipe, {style: bench.takes(style)}, prior, accelerator).save(path)

@@ -1,7 +1,7 @@
-"""What the methods share: one pipeline, the clips, and an output folder that several processes may work in."""
+"""What the methods share: one pipeline, the clips, and a folder for what is trained."""
 
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache, cached_property
 from pathlib import Path
@@ -11,32 +11,29 @@ import numpy as np
 import torch
 from accelerate import PartialState
 from diffusers import SchedulerMixin
-from filelock import FileLock, Timeout
 from torch import Tensor
 
 from mdm_diffusers import Motion, StylizedMotionPipeline
-from mdm_diffusers.evaluation.assets import Assets, digest, load_record, save_record
+from mdm_diffusers.evaluation.assets import Assets, OurAssets, digest
 from mdm_diffusers.evaluation.protocol import MAX_FRAMES, Protocol
-from mdm_diffusers.motion.features import features_to_joints
+from mdm_diffusers.motion.cleanup import cleaned
+from mdm_diffusers.motion.features import CONTACTS
 from mdm_diffusers.training.batches import choose
-from mdm_diffusers.training.clips import Span, Take, is_validation, read_takes
+from mdm_diffusers.training.clips import Take
+from mdm_diffusers.training.lessons import in_representation
 from mdm_diffusers.training.style_data import clip_examples
 
 CROP_FRAMES = 80
 
 
 class Bench:
-    """Each thing is loaded once, when it is first needed.
+    """Each thing is loaded once, when it is first needed."""
 
-    Args:
-        data: The folder with cmu and styles in it, and optionally 100STYLE.
-        prior_clips: How many of cmu's captioned training clips are the real prior.
-    """
-
-    def __init__(self, data: Path, model: str, output: Path, styles: Sequence[str], prior_clips: int) -> None:
-        self.data, self.model, self.output = data, model, output
-        self.styles, self.prior_clips = tuple(styles), prior_clips
-        self.takes = cache(lambda style: read_takes(self.folder(style), style=style))
+    def __init__(self, assets: OurAssets, model: str, output: Path, styles: Sequence[str]) -> None:
+        self.assets, self.model, self.output, self.styles = assets, model, output, tuple(styles)
+        self.read_priors: set[str] = set()
+        self.takes = cache(lambda style: assets.takes(f"styles.{style}"))
+        self.encoded = cache(lambda style: in_representation(self.takes(style), self.pipe))
         self.pipe = StylizedMotionPipeline.from_pretrained(model, bfloat16=True).to(PartialState().device)
         self.pipe.set_progress_bar_config(disable=True)
         self.pipe.encode_prompt = _remembering(self.pipe.encode_prompt)  # type: ignore[method-assign]
@@ -46,41 +43,27 @@ class Bench:
         guidance = (config.guidance_scale, config.guidance_interval)
         self.sampler = (type(scheduler).__name__, settings, config.num_inference_steps, guidance)
 
-    def folder(self, style: str) -> Path:
-        return own if (own := self.data / "styles" / style).is_dir() else self.data / "100STYLE"
-
     @cached_property
     def prior(self) -> list[Take]:
-        """Clips with one caption each, which is already encoded. The data set is read by one process, once."""
-        path = self.output / f"prior-{self.prior_clips}.safetensors"
-        self.make({path: lambda: self._write_prior(path)})
-        clips, facts = load_record(path)
-        self.pipe.encode_prompt(facts["captions"])
-        named = [(clips[str(index)], caption) for index, caption in enumerate(facts["captions"])]
-        return [
-            Take(path, clip, (Span(0, len(clip), (caption,), True),), Motion(features_to_joints(clip)))
-            for clip, caption in named
-        ]
-
-    def _write_prior(self, path: Path) -> None:
-        takes = [take for take in read_takes(self.data / "cmu", lenient=True) if not is_validation(take)]
-        examples, rng = clip_examples(takes, CROP_FRAMES), np.random.default_rng(0)
-        chosen = [examples[index] for index in rng.permutation(len(examples))[: self.prior_clips]]
-        clips = {str(index): each.features for index, each in enumerate(chosen)}
-        save_record(path, clips, {"captions": [str(rng.choice(each.captions)) for each in chosen]})
+        """Real, unstyled takes."""
+        return self.assets.takes("prior")
 
     def reference(self, style: str, frames: int, seed: int) -> tuple[Tensor, str]:
         """A random stretch (1, frames, 263) of the style in the model's space, and its caption. Short clips repeat."""
         rng, model = np.random.default_rng(seed), self.pipe.transformer
-        (example,) = choose(clip_examples(self.takes(style), MAX_FRAMES), 1, rng)
+        (example,) = choose(clip_examples(self.encoded(style), MAX_FRAMES), 1, rng)
         start = int(rng.integers(max(1, len(example.features) - frames + 1)))
         features = example.features[(start + torch.arange(frames)) % len(example.features)]
         return model.normalize(features.to(model.device))[None], example.captions[0]
 
-    def sample(self, prompts: list[str], lengths: list[int], seed: int, **options: Any) -> Tensor:
-        """Raw features. Every method draws the same noise from a seed."""
+    def sample(self, prompts: list[str], lengths: list[int], seed: int, **options: Any) -> Any:
+        """By default, raw features. Every method draws the same noise from a seed."""
         generator = torch.Generator().manual_seed(seed)
-        return self.pipe(prompts, lengths, generator=generator, output_type="pt", **options).motions
+        return self.pipe(prompts, lengths, generator=generator, **{"output_type": "pt"} | options).motions
+
+    def finished(self, features: Tensor) -> Motion:
+        """Raw features (frames, 263) as the pipeline would hand them to a user."""
+        return cleaned(self.pipe.transformer.representation.decode(features), features[:, CONTACTS])
 
     @contextmanager
     def scheduled(self, scheduler: SchedulerMixin) -> Iterator[None]:
@@ -89,27 +72,6 @@ class Bench:
             yield
         finally:
             self.pipe.scheduler = own
-
-    def lock(self, name: str, wait: bool) -> FileLock:
-        """The system releases it if its process dies."""
-        return FileLock(self.output / "locks" / digest(name), timeout=-1 if wait else 0)
-
-    def share(self, jobs: Mapping[str, Callable[[], object]]) -> None:
-        """Do each job in order, but leave those that another process is doing for last. Jobs skip finished work."""
-        waiting = dict(jobs)
-        for wait in (False, True):
-            for name, job in list(waiting.items()):
-                with suppress(Timeout), self.lock(name, wait):
-                    job()
-                    del waiting[name]
-
-    def make(self, files: Mapping[Path, Callable[[], object]]) -> None:
-        """Share out the jobs that write those of the `files` that are missing."""
-
-        def unless_there(path: Path) -> Callable[[], object]:
-            return lambda: path.exists() or files[path]()
-
-        self.share({path.relative_to(self.output).as_posix(): unless_there(path) for path in files})
 
 
 @dataclass(frozen=True)
@@ -120,10 +82,19 @@ class Method:
         """What its motions depend on, beside the base model."""
         return self
 
-    def prepare(self, bench: Bench, styles: Sequence[str]) -> None:
-        """Train what it needs, unless that is done."""
+    def file(self, bench: Bench, style: str) -> Path | None:
+        """The weights that it needs for a style, if any."""
+        return None
 
-    def generate(self, bench: Bench, prompts: list[str], lengths: list[int], style: str, seed: int) -> Tensor:
+    def train(self, bench: Bench, style: str) -> None:
+        """Write that file."""
+        raise FileNotFoundError(f"There is no file {self.file(bench, style)}.")
+
+    def tempo(self, bench: Bench, style: str) -> float:
+        return 1.0
+
+    def generate(self, bench: Bench, prompts: list[str], lengths: list[int], style: str, seed: int) -> Any:
+        """Motions, or raw features in the base's representation."""
         raise NotImplementedError
 
 
@@ -137,11 +108,17 @@ class OnBench:
     def key(self, assets: Assets, protocol: Protocol) -> str:
         return digest(self.method.identity(self.bench), self.bench.fingerprint, self.bench.sampler)
 
-    def __call__(self, prompts: list[str], lengths: list[int], style: str, seed: int) -> Tensor:
+    def tempo(self, style: str) -> float:
+        return self.method.tempo(self.bench, style)
+
+    def __call__(self, prompts: list[str], lengths: list[int], style: str, seed: int) -> list[Motion]:
         try:
-            return self.method.generate(self.bench, prompts, lengths, style, seed)
+            output = self.method.generate(self.bench, prompts, lengths, style, seed)
         finally:
             self.bench.pipe.unload_lora_weights()
+        if isinstance(output, Tensor):
+            return [self.bench.finished(row[:length]) for row, length in zip(output.cpu(), lengths, strict=True)]
+        return output
 
 
 @dataclass(frozen=True)
@@ -156,14 +133,17 @@ class Plain(Method):
 
 
 def _remembering(encode: Callable[..., list[Tensor]]) -> Callable[..., list[Tensor]]:
-    """`encode_prompt`, reading each prompt once."""
+    """`encode_prompt`, reading each prompt once. The states are kept on the CPU."""
     states: dict[Hashable, Tensor] = {}
 
-    def remembered(prompts: Sequence[str], tokens: dict[str, Tensor] | None = None) -> list[Tensor]:
-        marks = {token: digest(embedding.float().cpu()) for token, embedding in (tokens or {}).items()}
+    def remembered(prompts: Sequence[str], tokens: Mapping[str, Tensor] | None = None) -> list[Tensor]:
+        if tokens is None:  # they depend on the active styles
+            return encode(prompts)
+        marks = {token: digest(embedding.float().cpu()) for token, embedding in tokens.items()}
         keys = {prompt: (prompt, *(marks[token] for token in marks if token in prompt)) for prompt in prompts}
         if new := [prompt for prompt, key in keys.items() if key not in states]:
-            states.update(zip(map(keys.get, new), encode(new, tokens), strict=True))
+            read = encode(new, tokens)
+            states.update(zip(map(keys.get, new), torch.cat(read).cpu().split([*map(len, read)]), strict=True))
         return [states[keys[prompt]] for prompt in prompts]
 
     return remembered

@@ -1,47 +1,55 @@
-"""What is read across rows: style accuracy at equal text fidelity, and the methods' motions side by side."""
+"""What is read across rows: style at equal text fidelity, the way that half strength goes, and motions side by side."""
 
 from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
+import torch
 
 from mdm_diffusers.evaluation.jobs import shown
-from mdm_diffusers.evaluation.scoring import Row
+from mdm_diffusers.evaluation.report import grid
+from mdm_diffusers.evaluation.results import ALL_STYLES, Row
 from mdm_diffusers.files import atomic_folder
 from mdm_diffusers.formats.render import contact_sheet
 
-_MEASURES = {"r_precision_3": "R-precision", "actions": "action rate"}
 
+def style_at(points: Sequence[tuple[float, float]], fidelity: float) -> float:
+    """The most style that a method reaches at a text `fidelity` or better, from its (fidelity, style) points.
 
-def style_at(points: Sequence[tuple[float, float]], fidelity: float) -> float | None:
-    """A method's style accuracy at a text `fidelity`, from its (fidelity, accuracy) points; None outside their range.
-
-    The line joins the points that no other beats in both, so a bad setting does not count against the method.
+    The line joins the points that no other beats in both, so a bad setting does not count against the method. Beyond
+    either end it is level, so a method that never follows the text so well is given its style at its best fidelity.
     """
-    if not min(points)[0] <= fidelity <= max(points)[0]:
-        return None
     best = sorted({(x, y) for x, y in points if not any(u >= x and v >= y and u + v > x + y for u, v in points)})
     return float(np.interp(fidelity, [x for x, _ in best], [y for _, y in best]))
 
 
-def at_equal_text(ours: Row, rows: Sequence[Row]) -> str:
-    """Markdown: each other curve's top-1 style accuracy where it follows the text as well as `ours` does."""
-    figures = {row.name: {name: mean for name, (mean, _) in row.figures.items()} for row in (ours, *rows)}
-    own, lines = figures[ours.name], ["| Method | At our | Its top 1 | Ours |", "|---|---|---|---|"]
-    for series in dict.fromkeys(row.series for row in rows if row.series not in (None, ours.series)):
-        curve = [figures[row.name] for row in rows if row.series == series]
-        for measure, label in _MEASURES.items():
-            if len(curve) < 2 or measure not in own:
-                continue
-            points = [(each[measure], each["sra_1"]) for each in curve]
-            if (found := style_at(points, own[measure])) is None:
-                end, style = max(points) if own[measure] > max(points)[0] else min(points)
-                verdict = f"outside its curve, which ends at {end:.3f} with {style:.1%}"
-            else:
-                verdict = f"{found:.1%}"
-            ratio = f" ({own['sra_1'] / found:.1f} times)" if found else ""
-            lines.append(f"| {series} | {label}, {own[measure]:.3f} | {verdict} | {own['sra_1']:.1%}{ratio} |")
-    return "## At equal text fidelity\n\n" + "\n".join(lines) + "\n"
+def at_equal_text(ours: Row, base: Row, curve: Sequence[Row], figure: str = "sra_1") -> float:
+    """A `figure` of a method where its R-precision is ours. Its curve starts at the base, which is strength 0."""
+    points = [(row.figures["r_precision_3"][0], row.figures[figure][0]) for row in (base, *curve)]
+    return style_at(points, ours.figures["r_precision_3"][0])
+
+
+def equal_text_table(ours: Row, base: Row, curves: dict[str, list[Row]]) -> str:
+    """Markdown: each method's top 1 where it follows the text as well as `ours` does, and ours as a multiple of it."""
+    lines = []
+    for name, curve in curves.items():
+        found, fidelities = at_equal_text(ours, base, curve), [row.figures["r_precision_3"][0] for row in curve]
+        ratio = f"{ours.figures['sra_1'][0] / found:.2f}" if found else ""
+        lines.append([name, f"{min(fidelities):.3f} to {max(fidelities):.3f}", f"{found:.1%}", ratio])
+    title = f"## At our R-precision, {ours.figures['r_precision_3'][0]:.3f}"
+    return f"{title}\n\n{grid(['', 'Its R-precision', 'Its top 1', 'Ours / that'], lines)}\n"
+
+
+def share_of_the_way(base: Row, part: Row, whole: Row, trait: str) -> float:
+    """How far the walks of `part` go from the base's towards those of `whole` in a trait, fitted over the styles."""
+    along = total = 0.0
+    for plain, some, full in zip(base.runs, part.runs, whole.runs, strict=True):
+        for style in full.gaits.keys() - {ALL_STYLES}:
+            gaits = plain.gaits[ALL_STYLES], some.gaits[style], full.gaits[style]
+            start, middle, end = (torch.as_tensor(getattr(gait, trait)) for gait in gaits)
+            along += ((middle - start) * (end - start)).sum().item()
+            total += (end - start).square().sum().item()
+    return along / total
 
 
 def write_side_by_side(rows: Sequence[Row], folder: Path) -> None:
@@ -51,8 +59,7 @@ def write_side_by_side(rows: Sequence[Row], folder: Path) -> None:
             lines = []
             for row in rows:
                 record = row.runs[0].records[index]
-                action = "" if not record["action"] else ", passed" if record["passed"] else ", FAILED"
-                verdict = f"style ranked {record['rank']}{action}"
-                name = row.name.replace("λ", "lambda")  # the font has no Greek
-                lines.append((f"{name}: {record['prompt']} ({verdict})", row.runs[0].motions[index]))
+                action = "" if "passed" not in record else ", passed" if record["passed"] else ", FAILED"
+                label = f"{row.name}: {record['prompt']} (style ranked {record['rank']}{action})"
+                lines.append((label, row.runs[0].motions[index]))
             contact_sheet(lines).save(draft / f"{record['style']}.png")

@@ -12,20 +12,15 @@ from functools import partial
 from typing import Any
 
 import torch
-from diffusers import DDIMInverseScheduler, DDIMScheduler
+from diffusers import DDIMScheduler
 from torch import Tensor, nn
 
 from baselines.bench import Bench, Method
 from mdm_diffusers.motion.features import TURN
+from mdm_diffusers.pipeline.schedule import start_schedule
+from mdm_diffusers.pipeline.text import pad
 
 Place = tuple[int, int]  # a timestep and a layer
-
-
-class _Inverter(DDIMInverseScheduler):
-    """diffusers' class asks the model at the timestep that a step leads to, which few steps do not forgive."""
-
-    def step(self, model_output: Tensor, timestep: Tensor, sample: Tensor) -> Any:
-        return super().step(model_output, self.timesteps[self.timesteps > timestep][0], sample)
 
 
 @dataclass(frozen=True)
@@ -83,20 +78,20 @@ class MoMo(Method):
             yield
 
 
+@torch.no_grad()
 def invert(bench: Bench, clip: Tensor, caption: str, seed: int) -> Tensor:
     """The noise from which DDIM makes the `clip` (1, frames, 263).
 
     It starts from the clip with the noise of the sampler's last timestep: with none, a prediction of the clean motion
     says nothing of the noise.
     """
-    inverter, pipe, visited = _Inverter.from_config(bench.pipe.scheduler.config), bench.pipe, []
-    inverter.set_timesteps(pipe.config.num_inference_steps or inverter.config.num_train_timesteps)
-    noise = torch.randn(clip.shape, generator=torch.Generator().manual_seed(seed + 1)).to(clip)
-    start = DDIMScheduler.from_config(inverter.config).add_noise(clip, noise, inverter.timesteps[:1])
-
-    def keep(_: object, index: int, t: Tensor, state: dict[str, Tensor]) -> None:
-        visited.append(state["latents"])
-
-    with bench.scheduled(inverter):
-        bench.sample([caption], [clip.shape[1]], seed, guidance_scale=1, latents=start, callback_on_step_end=keep)
-    return visited[-2]  # the loop ends with a prediction, not a step
+    pipe, template = bench.pipe, DDIMScheduler.from_config(bench.pipe.scheduler.config)
+    scheduler, timesteps = start_schedule(template, pipe.config.num_inference_steps, clip.device)
+    text, text_mask = (each.to(clip.device) for each in pad(pipe.encode_prompt([caption], {})))
+    noise, sample = torch.randn(clip.shape, generator=torch.Generator().manual_seed(seed + 1)).to(clip), clip
+    clean = clip
+    for t in timesteps.flip(0):
+        sample, kept = scheduler.add_noise(clean, noise, t[None]), scheduler.alphas_cumprod[int(t)].item()
+        clean = pipe.transformer(sample, t, text, text_mask)
+        noise = (sample - kept**0.5 * clean) / (1 - kept) ** 0.5
+    return sample

@@ -1,6 +1,7 @@
-"""The rows of each table, the most important first."""
+"""The rows of the comparison, and the search for the paper's method's best settings."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 from baselines.adapted import LoraMdm, Ours, Training
@@ -8,7 +9,16 @@ from baselines.bench import Method, Plain
 from baselines.momo import MoMo
 from baselines.smoodi import SMooDi
 
-OURS, PAPER, MOMO, SMOODI = "Ours", "LoRA-MDM", "MoMo (our reimplementation)", "SMooDi (our reimplementation)"
+BASE, OURS, PAPER = "Base", "Ours", "LoRA-MDM"
+MOMO, SMOODI = "MoMo (our reimplementation)", "SMooDi (our reimplementation)"
+SEARCH = (
+    *(Training(prior_weight=each) for each in (0.25, 0.0, 0.1, 1.0)),
+    Training(steps=240),
+    Training(learning_rate=3e-3),
+    Training(adapt_feed_forward=True),
+    Training(prior="real"),
+)
+_STRENGTHS = (1.0, 0.7, 1.5)
 
 
 @dataclass(frozen=True)
@@ -24,80 +34,29 @@ class Line:
         return f"{self.series}, {self.detail}" if self.detail else self.series
 
 
-@dataclass(frozen=True)
-class Tables:
-    """Each method returns a table's rows.
-
-    Attributes:
-        training: Of the paper's method.
-        short: The same in fewer steps, for the ablations.
-        smoodi_steps: Of SMooDi's training.
-        adapters: Ours, if not the bundled ones.
-    """
-
-    training: Training
-    short: Training
-    smoodi_steps: int
-    adapters: Path | None
-
-    def comparison(self) -> list[Line]:
-        """MoMo and SMooDi are each at the middle one of their three best settings."""
-        return [
-            Line(OURS, Ours(adapters=self.adapters)),
-            _paper(self.training),
-            Line(SMOODI, SMooDi(self.smoodi_steps, 1.5, 1.0, 1.0)),
-            Line(MOMO, MoMo((0.5, 1), (0.1, 0.4), own_prompt=True)),
-            _paper(replace(self.training, prior_weight=1.0)),
-            Line("Prompting", Plain(" in {style} style.")),
-        ]
-
-    def curves(self) -> list[Line]:
-        return [
-            *self.comparison(),
-            *(_paper(self.training, strength) for strength in (1.4, 1.8)),
-            *(_paper(replace(self.short, prior_weight=0.0), strength) for strength in (1.0, 0.7)),
-            *(Line(OURS, Ours(each, self.adapters), f"strength {each:g}") for each in (0.5, 0.75, 1.3)),
-            Line(SMOODI, SMooDi(self.smoodi_steps, 1.5, 0.3, 1.0), "weaker"),
-            Line(SMOODI, SMooDi(self.smoodi_steps, 2.5, 1.0, 1.0), "stronger"),
-            Line(MOMO, MoMo((0.8, 1), own_prompt=True, rotary=True), "weaker"),
-            Line(MOMO, MoMo(times=(0.1, 0.6), own_prompt=True), "stronger"),
-        ]
-
-    def ablations(self) -> list[Line]:
-        """The paper's method with one thing changed."""
-        changes = [
-            *(("λ", f"{each:g}", replace(self.short, prior_weight=each)) for each in (0.0, 0.25, 0.5, 1.0)),
-            *(("Rank", str(each), replace(self.short, rank=each)) for each in (3, 5, 10)),
-            ("Generated prior", "", replace(self.short, prior="generated")),
-            ("Mixed prior", "", replace(self.short, prior="mixed")),
-            ("Without queries", "", replace(self.short, adapt_q=False)),
-            ("With feed-forward", "", replace(self.short, adapt_feed_forward=True)),
-        ]
-        return [Line(series, LoraMdm(training=changed), detail) for series, detail, changed in changes]
-
-    def search(self) -> list[Line]:
-        """From the official settings of MoMo and SMooDi onwards."""
-        momos = [
-            MoMo(),
-            *(MoMo(own_prompt=True, rotary=rotary) for rotary in (False, True)),
-            *(MoMo((0.5, 1), (0.1, last), own_prompt=True) for last in (0.9, 0.4)),
-            MoMo(times=(0.1, 0.6), own_prompt=True),
-            MoMo((0.5, 1), (0.1, 0.6), own_prompt=True, rotary=True),
-            MoMo((0.8, 1), own_prompt=True, rotary=True),
-        ]
-        guidances = [(1.5, 0, 0.3), (1.5, 1, 0.3), (1.5, 0.3, 1.0), (1.5, 1.0, 1.0), (2.5, 0.3, 1.0), (2.5, 1.0, 1.0)]
-        return [Line(repr(each), each) for each in (*momos, *(SMooDi(self.smoodi_steps, *g) for g in guidances))]
-
-    def convergence(self) -> list[Line]:
-        """The paper's method with a third of the steps at three rates, and with all of them and twice as many."""
-        steps, rate = self.training.steps, self.training.learning_rate
-        runs = [*((-(-steps // 3), rate * each) for each in (0.3, 4, 1)), (steps, rate), (2 * steps, rate)]
-        return [
-            Line(f"Rate {r:g}", LoraMdm(training=replace(self.training, steps=n, learning_rate=r)), f"{n} steps")
-            for n, r in runs
-        ]
+def own_lines(adapters: str | Path) -> list[Line]:
+    return [Line(BASE, Plain()), Line(OURS, Ours(1.0, adapters)), Line(OURS, Ours(0.5, adapters), "strength 0.5")]
 
 
-def _paper(training: Training, strength: float = 1.0) -> Line:
-    detail = f"λ {training.prior_weight:g}" + f", strength {strength:g}" * (strength != 1)
-    return Line(PAPER, LoraMdm(strength, training), detail)
+def paper_lines(trainings: Sequence[Training]) -> list[Line]:
+    """A curve over strengths for each way of training."""
+    return [
+        Line(f"{PAPER} ({training})", LoraMdm(strength, training), f"strength {strength:g}")
+        for strength in _STRENGTHS
+        for training in trainings
+    ]
+
+
+def untrained_lines() -> list[Line]:
+    return [
+        Line("Prompting", Plain(" in {style} style.")),
+        Line(MOMO, MoMo((0.5, 1), (0.1, 0.4), own_prompt=True)),
+        Line(MOMO, MoMo((0.8, 1), own_prompt=True, rotary=True), "weaker"),
+    ]
+
+
+def smoodi_lines(steps: int) -> list[Line]:
+    return [
+        Line(SMOODI, SMooDi(steps, 1.5, 1.0, 1.0)),
+        Line(SMOODI, SMooDi(steps, 1.5, 0.3, 1.0), "weaker"),
+    ]

@@ -28,6 +28,7 @@ from mdm_diffusers.model.kernels import replaced
 from mdm_diffusers.pipeline.schedule import training_scheduler
 from mdm_diffusers.training.batches import Batch, Example, choose, make_batch, with_total_frequency
 from mdm_diffusers.training.config import LoopConfig
+from mdm_diffusers.training.lessons import in_representation
 from mdm_diffusers.training.loop import Job, fast_precision, run, training_run
 from mdm_diffusers.training.style_data import clip_examples
 
@@ -107,7 +108,7 @@ class SMooDi(Method):
         pull_below: The share of the noise schedule, from its clean end, in which it does.
     """
 
-    steps: int = 500
+    steps: int = 600
     style_scale: float = 1.5
     pull: float = 1.0
     pull_below: float = 0.3
@@ -116,11 +117,13 @@ class SMooDi(Method):
         return self, self._folder(bench).name
 
     def _folder(self, bench: Bench) -> Path:
-        return bench.output / "smoodi" / digest(self.steps, bench.styles, bench.prior_clips, bench.fingerprint)
+        return bench.output / "smoodi" / digest(self.steps, bench.styles, bench.assets.digest, bench.fingerprint)
 
-    def prepare(self, bench: Bench, styles: Sequence[str]) -> None:
-        folder = self._folder(bench)
-        bench.make({folder / "adaptor" / _Config.RESULTS[0]: partial(_networks, bench, folder, self.steps)})
+    def file(self, bench: Bench, style: str) -> Path:
+        return self._folder(bench) / "adaptor" / _Config.RESULTS[0]
+
+    def train(self, bench: Bench, style: str) -> None:
+        _networks(bench, self._folder(bench), self.steps)
 
     def generate(self, bench: Bench, prompts: list[str], lengths: list[int], style: str, seed: int) -> Tensor:
         (encoder, adaptor), base = _networks(bench, self._folder(bench), self.steps), bench.pipe.transformer
@@ -161,7 +164,7 @@ def _networks(bench: Bench, folder: Path, steps: int) -> tuple[StyleEncoder, Sty
     scheduler = training_scheduler(bench.pipe.scheduler, None)
 
     def groups() -> list[list[Example]]:
-        takes = (*map(bench.takes, bench.styles), bench.prior)
+        takes = (*map(bench.encoded, bench.styles), in_representation(bench.prior, bench.pipe))
         return [with_total_frequency(clip_examples(each, CROP_FRAMES), 1) for each in takes]
 
     def labelled() -> tuple[list[Example], Mapping[str, Tensor]]:
@@ -172,7 +175,7 @@ def _networks(bench: Bench, folder: Path, steps: int) -> tuple[StyleEncoder, Sty
         *styled, prior = groups()
         examples = [each for group in (*styled, with_total_frequency(prior, len(styled))) for each in group]
         captions = [caption for each in examples for caption in each.captions]
-        return examples, dict(zip(captions, (each.cpu() for each in bench.pipe.encode_prompt(captions)), strict=True))
+        return examples, dict(zip(captions, bench.pipe.encode_prompt(captions, {}), strict=True))
 
     def classify(network: nn.Module, batch: Batch) -> Tensor:
         logits = network(batch.sample + 0.2 * base.config.signal_scale * batch.noise, batch.lengths)
@@ -182,10 +185,10 @@ def _networks(bench: Bench, folder: Path, steps: int) -> tuple[StyleEncoder, Sty
         with adaptor.attached(base, encoder.embed(batch.sample, batch.lengths)):  # each clip is its own reference
             return denoising_loss(base, scheduler, batch)
 
-    common: dict[str, Any] = {"data": (bench.data,), "steps": steps, "checkpoint_every": 200}
+    common: dict[str, Any] = {"data": bench.assets.source, "steps": steps, "checkpoint_every": 300}
     for network, name, load, loss, size, rate in (
-        (encoder, "encoder", labelled, classify, 32, 3e-3),
-        (adaptor, "adaptor", captioned, denoise, 16, 1e-3),
+        (encoder, "encoder", labelled, classify, 96, 3e-3),
+        (adaptor, "adaptor", captioned, denoise, 48, 1e-3),
     ):
         config = _Config(output=folder / name, batch_size=size, learning_rate=rate, **common)
         if not (path := config.output / config.RESULTS[0]).exists():

@@ -1,4 +1,4 @@
-"""`mdm evaluate assets`, `mdm evaluate run` and `mdm evaluate prompts`."""
+"""`mdm evaluate assets`, `mdm evaluate base`, `mdm evaluate run` and `mdm evaluate prompts`."""
 
 import math
 import sys
@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import tyro
 
 from mdm_diffusers.bundled import DEFAULT_MODEL, locate
-from mdm_diffusers.evaluation.protocol import JOBS_NAME, PROMPTS_NAME, RESULTS, Group, Protocol
+from mdm_diffusers.evaluation.protocol import BASE_RESULTS, JOBS_NAME, PROMPTS_NAME, RESULTS, Group, Protocol, Split
 from mdm_diffusers.files import check_output_folder
 
 if TYPE_CHECKING:
@@ -44,17 +44,54 @@ _AssetOptions = Annotated[AssetOptions, tyro.conf.arg(name="")]
 _Protocol = Annotated[Protocol, tyro.conf.arg(name="")]
 
 
-def _assets(data: Path, output: Path) -> None:
+def _assets(data: Path, output: Path, catalogue: Path | None = None) -> None:
     """Train our judge and style classifier, and cache the real motion that they compare with.
 
     Args:
         data: The folder with cmu, accad, styles and 100STYLE in it; see docs/data.md.
         output: The folder to write.
+        catalogue: The repository's folder `corpus`, to keep the real clips of the game moves too.
     """
     from mdm_diffusers.evaluation.build import build_assets
 
-    accuracy = build_assets(data, output).accuracy["as captured"]
+    accuracy = build_assets(data, output, catalogue=catalogue).accuracy["as captured"]
     print(f"Wrote {output}. The classifier's held-out accuracy is {accuracy:.0%}.", file=sys.stderr)
+
+
+def _base(
+    output: Path,
+    model: str = DEFAULT_MODEL,
+    assets: Path | None = None,
+    split: Split = "test",
+    takes: int = 4,
+    overwrite: bool = False,
+) -> None:
+    """Test a base on game moves, everyday actions and prompts that it should not know.
+
+    Args:
+        output: The folder to write.
+        model: The base model: a bundled name, a folder or a Hub id.
+        assets: The output of `mdm evaluate assets`, to compare the moves with the real clips.
+        split: The prompts: validation for tuning, test for reporting.
+        takes: Motions for each prompt.
+        overwrite: Replace its results in the output folder.
+    """
+    check_output_folder(output, BASE_RESULTS, overwrite)
+    locate(model, "pipelines")
+    if takes < 1:
+        raise ValueError(f"--takes must be at least 1, not {takes}.")
+
+    from mdm_diffusers.evaluation.assets import OurAssets
+    from mdm_diffusers.evaluation.capabilities import score_base
+    from mdm_diffusers.evaluation.capability_report import write_capabilities
+    from mdm_diffusers.evaluation.moves import MOVES
+    from mdm_diffusers.evaluation.systems import load_pipeline
+
+    real, walk = {}, None
+    if stored := assets and OurAssets(assets):
+        real = {name: clips for name in MOVES if (clips := stored.motions(f"moves.{name}"))}
+        walk = next(iter(stored.motions("walk")), None)
+    _print(write_capabilities(score_base(load_pipeline(model), split, takes, real, walk), output))
 
 
 def _run(
@@ -101,7 +138,10 @@ def _run(
         entries += adapter_entries(assets, model, folder, strengths)
     entries += [Entry(str(folder), FolderSystem(folder)) for folder in motions]
     entries += read_entries(table, assets, model) if table else []
-    text = write_report(run_table(entries, assets, protocol, output, workers), assets, protocol, output)
+    _print(write_report(run_table(entries, assets, protocol, output, workers), assets, protocol, output))
+
+
+def _print(text: str) -> None:
     encoding = sys.stdout.encoding or "utf-8"
     print(text.encode(encoding, "replace").decode(encoding), end="")
 
@@ -122,9 +162,10 @@ def _prompts(source: _AssetOptions, protocol: _Protocol, output: Path, overwrite
 
 
 _Assets = Annotated[Any, tyro.conf.subcommand("assets", constructor=_assets)]
+_Base = Annotated[Any, tyro.conf.subcommand("base", constructor=_base)]
 _Run = Annotated[Any, tyro.conf.subcommand("run", constructor=_run)]
 _Prompts = Annotated[Any, tyro.conf.subcommand("prompts", constructor=_prompts)]
 
 
-def evaluate(step: Annotated[_Assets | _Run | _Prompts, tyro.conf.arg(name="")]) -> None:
-    """Measure style and text fidelity, as in the paper's tables."""  # tyro has run the subcommand, to build `step`
+def evaluate(step: Annotated[_Assets | _Base | _Run | _Prompts, tyro.conf.arg(name="")]) -> None:
+    """Measure a base's actions, and style and text fidelity."""  # tyro has run the subcommand, to build `step`

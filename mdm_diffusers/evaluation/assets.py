@@ -5,7 +5,9 @@ import json
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
+from types import MappingProxyType
 from typing import Any
 
 import torch
@@ -16,9 +18,12 @@ from torch import Tensor
 from mdm_diffusers.evaluation.judge import Judge, Standardizing, StyleClassifier
 from mdm_diffusers.evaluation.protocol import NEUTRAL, SYNONYMS, Split
 from mdm_diffusers.files import PathLike, atomic_path
+from mdm_diffusers.motion.gait import Gait
+from mdm_diffusers.motion.motion import Motion
+from mdm_diffusers.training.clips import Span, Take, take_features
 
 ASSETS_NAME = "assets.safetensors"
-FORMAT = 1
+FORMAT = 2
 
 
 @dataclass(frozen=True)
@@ -38,6 +43,7 @@ class Assets:
         digest: Changes when they do.
         labels: The class of each style.
         walk_only: The styles that are known only from a walk.
+        gaits: That of each style's clips, if it has any.
         real_places: For each style, the classifier's rank of it in each of its held-out windows.
         note: What the figures compare with.
     """
@@ -48,6 +54,7 @@ class Assets:
     classifier: Standardizing
     labels: Mapping[str, int]
     walk_only: Sequence[str] = ()
+    gaits: Mapping[str, Gait] = MappingProxyType({})
     real_places: Mapping[str, Sequence[int]]
     note: str
     is_paper = False
@@ -66,14 +73,13 @@ class OurAssets(Assets):
     """The folder that `build_assets` wrote.
 
     Attributes:
-        clips: Each style's features (frames, 263), without calibration poses.
         accuracy: The classifier's top-1 accuracy on held-out windows, as they are and altered.
     """
 
     note = "The judge and the style classifier are our own, so these figures do not compare with the paper's."
 
     def __init__(self, folder: PathLike) -> None:
-        path, cure = Path(folder, ASSETS_NAME), "Make it with `mdm evaluate assets`"
+        path, cure = Path(folder, ASSETS_NAME), "Make it anew with `mdm evaluate assets`"
         with reading(path, cure):
             self.tensors, self.facts = load_record(path)
             if self.facts["format"] != FORMAT:
@@ -86,8 +92,8 @@ class OurAssets(Assets):
             self.classifier.load_state_dict(classifier)
         self.source, self.digest = (folder,), self.facts["digest"]
         self.walk_only, self.real_places = self.facts["walk_only"], self.facts["places"]
+        self.gaits = read_gaits(self.facts["gaits"])
         self.accuracy: dict[str, float] = self.facts["accuracy"]
-        self.clips = {style: [*self._group(f"clips.{style}").values()] for style in self.labels}
 
     def _group(self, name: str) -> dict[str, Tensor]:
         prefix = f"{name}."
@@ -96,6 +102,32 @@ class OurAssets(Assets):
     def items(self, split: Split) -> list[Item]:
         features, texts = (self._group(f"{split}.{part}").values() for part in ("features", "texts"))
         return [Item(*parts) for parts in zip(features, self.facts[split], texts, strict=True)]
+
+    def motions(self, group: str) -> list[Motion]:
+        """The real motions of "styles.NAME", "moves.NAME", "prior" or "walk"; none if the data had none."""
+        joints, rotations = self._group(f"{group}.joints"), self._group(f"{group}.rotations")
+        return [Motion(each, rotations=rotations.get(index)) for index, each in joints.items()]
+
+    def takes(self, group: str) -> list[Take]:
+        """Those of a style or of the prior, with their captions."""
+        return [
+            Take(Path(name), take_features(motion), (Span(0, len(motion.joints), tuple(captions), True),), motion)
+            for motion, (name, captions) in zip(self.motions(group), self.facts["takes"][group], strict=True)
+        ]
+
+    @cached_property
+    def clips(self) -> dict[str, list[Tensor]]:
+        """Each style's features (frames, 263)."""
+        return {style: [*map(take_features, self.motions(f"styles.{style}"))] for style in self.labels}
+
+
+def gait_records(gaits: Mapping[str, Gait]) -> dict[str, Any]:
+    """Gaits as JSON can hold them."""
+    return {name: vars(gait) | {"posture": gait.posture.tolist()} for name, gait in gaits.items()}
+
+
+def read_gaits(records: Mapping[str, Any]) -> dict[str, Gait]:
+    return {name: Gait(**each | {"posture": torch.tensor(each["posture"])}) for name, each in records.items()}
 
 
 def class_labels(styles: Sequence[str]) -> dict[str, int]:

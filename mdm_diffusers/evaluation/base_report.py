@@ -7,9 +7,11 @@ import torch
 from torch import Tensor
 
 from mdm_diffusers.evaluation.assets import OurAssets
+from mdm_diffusers.evaluation.cases import draw_cases
 from mdm_diffusers.evaluation.metrics import fid, foot_skating, jerk
 from mdm_diffusers.evaluation.protocol import Protocol
-from mdm_diffusers.evaluation.scoring import Run, System, as_motion, draw_cases, score_seed
+from mdm_diffusers.evaluation.results import Run
+from mdm_diffusers.evaluation.scoring import System, as_motion, score_seed
 from mdm_diffusers.motion import skeleton as sk
 from mdm_diffusers.motion.features import local_joints
 from mdm_diffusers.training.clips import take_features
@@ -43,12 +45,12 @@ def nearest_training_distance(clips: list[Tensor], poses: Tensor) -> Tensor:
 def score_base_seed(system: System | None, assets: OurAssets, protocol: Protocol, seed: int) -> Run:
     """`score_seed`, with figures that compare it with the real motions of the same captions."""
     run, items = score_seed(system, assets, protocol, seed), assets.items(protocol.split)
-    real = [items[case.item].features for case in draw_cases(assets, protocol, seed) if not case.action]
+    real = [items[case.item].features for case in draw_cases(assets, protocol, seed) if case.kind == "caption"]
     figures = dict(run.figures)
     for name, measure in {"skating": foot_skating, "jerk": jerk}.items():
         reference = fmean(measure(as_motion(each).joints) for each in real)
         if reference:
-            figures[f"{name}_ratio"] = figures.get(f"{name}_raw", figures[name]) / reference
+            figures[f"{name}_ratio"] = figures[name] / reference
 
     training, generator = assets.tensors["training.embeddings"], torch.Generator().manual_seed(seed)
     held_out = assets.judge.score([item.features for item in items])

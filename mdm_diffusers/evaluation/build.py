@@ -11,27 +11,39 @@ from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from mdm_diffusers.bundled import DEFAULT_TEXT_ENCODER, bundled
-from mdm_diffusers.evaluation.assets import ASSETS_NAME, FORMAT, OurAssets, class_labels, digest, reading, save_record
+from mdm_diffusers.bundled import DEFAULT_TEXT_ENCODER
+from mdm_diffusers.evaluation.assets import (
+    ASSETS_NAME,
+    FORMAT,
+    OurAssets,
+    class_labels,
+    digest,
+    gait_records,
+    reading,
+    save_record,
+)
 from mdm_diffusers.evaluation.base_report import key_poses
 from mdm_diffusers.evaluation.judge import Judge, Standardizing, StyleClassifier
 from mdm_diffusers.evaluation.metrics import ranks
 from mdm_diffusers.evaluation.protocol import MAX_FRAMES, NEUTRAL
-from mdm_diffusers.evaluation.scoring import as_motion, cleaned
+from mdm_diffusers.evaluation.real import cmu_takes, cut, move_clips, style_takes
+from mdm_diffusers.evaluation.scoring import as_motion, cleaned_motion
 from mdm_diffusers.files import atomic_path, check_output_folder
+from mdm_diffusers.formats.load import load_motion
 from mdm_diffusers.motion import features as ft
+from mdm_diffusers.motion.gait import Gait, measure_gait
 from mdm_diffusers.pipeline.text import load_text_encoder, pad
 from mdm_diffusers.training.base_data import captioned_examples
 from mdm_diffusers.training.batches import Batch, Example, choose, make_batch, with_total_frequency
-from mdm_diffusers.training.clips import Take, is_validation, mirror_features, read_takes, take_features
+from mdm_diffusers.training.clips import Take, mirror_features, read_takes, take_features
 from mdm_diffusers.training.config import LoopConfig
 from mdm_diffusers.training.loop import Job, digest_examples, run, training_run
-from mdm_diffusers.training.style_data import without_calibration
 
+_PRIOR_CLIPS, _WALK = 256, "accad/Male2_B3_Walk.bvh"
 _MIN_WINDOW, _HELD_OUT_WINDOW = 40, 80
 _ALTERATIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "as captured": lambda clip: clip,
-    "cleaned up": lambda clip: take_features(cleaned(clip)),
+    "cleaned up": lambda clip: take_features(cleaned_motion(clip)),
     "mirrored": mirror_features,
 }
 
@@ -47,37 +59,54 @@ class _ClassifierConfig(LoopConfig):
 
 
 def build_assets(
-    data: Path, output: Path, steps: int | None = None, text_encoder: str = DEFAULT_TEXT_ENCODER
+    data: Path,
+    output: Path,
+    steps: int | None = None,
+    text_encoder: str = DEFAULT_TEXT_ENCODER,
+    catalogue: Path | None = None,
 ) -> OurAssets:
     """Write the assets to `output`. A judge or classifier that an earlier call finished there is kept.
 
     Args:
-        data: The folder with cmu and styles in it, and optionally accad and 100STYLE.
+        data: The folder with cmu and styles in it, and optionally the other sources of docs/data.md.
         steps: Training steps of both networks, instead of their recipes'.
         text_encoder: Where the judge's word vectors come from.
+        catalogue: The corpus's tables, which say where the real clips of each game move are.
     """
     check_output_folder(output, (), overwrite=False)
     if (output / ASSETS_NAME).exists():
         raise ValueError(f"{output} already holds assets. Use them, or choose another output.")
-    if missing := [data / name for name in ("cmu", f"styles/{NEUTRAL}") if not (data / name).is_dir()]:
+    folders = [data / "cmu", data / "styles" / NEUTRAL, *([catalogue / "clips"] if catalogue else [])]
+    if missing := [folder for folder in folders if not folder.is_dir()]:
         raise FileNotFoundError(f"There is no folder {missing[0]}. Lay the data out as docs/data.md says.")
     options: dict[str, Any] = {"data": (data,), "steps": steps}
-    takes = _style_takes(data)
-    clips = {style: [without_calibration(take.features) for take in each] for style, each in takes.items()}
+    styles = style_takes(data)
+    clips = {style: [take.features for take in takes] for style, takes in styles.items()}
     classifier, facts = _classifier(clips, _ClassifierConfig(output=output / "classifier", **options))
-    facts["walk_only"] = [style for style in takes if all(t.path.name.lower().startswith("walk") for t in takes[style])]
+    facts["gaits"] = gait_records({style: _gait(takes) for style, takes in styles.items()})
+    facts["walk_only"] = [s for s, takes in styles.items() if all(_is_a_walk(take) for take in takes)]
 
-    cmu = read_takes(data / "cmu", lenient=True)
-    training = [take for take in cmu if not is_validation(take)]
+    cmu = cmu_takes(data)
+    training = cmu["train"]
     judge, embed_texts = _judge(training, text_encoder, _JudgeConfig(output=output / "judge", **options))
-    groups: dict[str, Sequence[Tensor]] = {f"clips.{style}": each for style, each in clips.items()}
-    held_out = {"validation": [*filter(is_validation, cmu)], "test": read_takes(data / "cmu", "test", lenient=True)}
-    for split, its_takes in held_out.items():
-        examples = captioned_examples(its_takes, mirror=False)
+    groups: dict[str, Sequence[Tensor | None]] = {}
+    for split in ("validation", "test"):
+        examples = captioned_examples(cmu[split], mirror=False)
         facts[split] = [example.captions for example in examples]
         groups[f"{split}.features"] = [*map(_as_scored, examples)]
         groups[f"{split}.texts"] = [embed_texts(example.captions) for example in examples]
-    tensors = {f"{name}.{index:05}": each for name, group in groups.items() for index, each in enumerate(group)}
+
+    takes = {f"styles.{style}": its for style, its in styles.items()} | {"prior": _prior(training)}
+    facts["takes"] = {name: [(each.path.name, each.spans[0].captions) for each in its] for name, its in takes.items()}
+    motions = {name: [take.motion for take in its] for name, its in takes.items()}
+    motions |= {f"moves.{name}": its for name, its in move_clips(data, catalogue).items()} if catalogue else {}
+    motions |= {"walk": [load_motion(data / _WALK)]} if (data / _WALK).is_file() else {}
+    for name, its in motions.items():
+        groups |= {f"{name}.{part}": [getattr(each, part) for each in its] for part in ("joints", "rotations")}
+    tensors = {
+        f"{name}.{n:05}": each for name, group in groups.items() for n, each in enumerate(group) if each is not None
+    }
+
     tensors["training.embeddings"] = judge.score([*map(_as_scored, captioned_examples(training, mirror=False))])
     training += read_takes(data / "accad", lenient=True) if (data / "accad").is_dir() else []
     seen = (each for take in training for each in (take.features, mirror_features(take.features)))
@@ -89,10 +118,21 @@ def build_assets(
     return OurAssets(output)
 
 
-def _style_takes(data: Path) -> dict[str, list[Take]]:
-    takes = {folder.name.lower(): read_takes(folder) for folder in sorted((data / "styles").glob("[!.]*/"))}
-    others = [name for name in bundled("adapters") if name not in takes and (data / "100STYLE").is_dir()]
-    return takes | {name: read_takes(data / "100STYLE", style=name) for name in others}
+def _is_a_walk(take: Take) -> bool:
+    return take.path.name.lower().startswith("walk")
+
+
+def _gait(takes: Sequence[Take]) -> Gait:
+    """That of the takes that are named as forward walks, or else as 100STYLE's forward trots, or else of all."""
+    walks = [take for take in takes if _is_a_walk(take) or take.path.stem.endswith("_FW")]
+    trots = [take for take in takes if take.path.stem.endswith("_FR")]
+    return measure_gait([take.motion for take in walks or trots or takes])
+
+
+def _prior(training: Sequence[Take]) -> list[Take]:
+    """Some captioned stretches, for methods that train with a prior of real motion."""
+    spans = [(take, span) for take in training for span in take.spans if span.captions]
+    return [cut(*spans[index]) for index in np.random.default_rng(0).permutation(len(spans))[:_PRIOR_CLIPS]]
 
 
 def _as_scored(example: Example) -> Tensor:

@@ -21,6 +21,7 @@ from mdm_diffusers.motion import skeleton as sk
 from mdm_diffusers.motion.kinematics import WRISTS, world_rotations
 from mdm_diffusers.motion.motion import Motion
 from mdm_diffusers.motion.rotations import yaw
+from mdm_diffusers.pipeline.known_actions import UnfamiliarPromptWarning
 
 TESTS = {"moves": MOVES, "everyday": EVERYDAY, "unlisted": UNLISTED}
 Clips = Mapping[str, Sequence[Motion]]
@@ -65,7 +66,7 @@ def score_base(
     def sample(cases: Sequence[tuple[str, str, Callable[[Body], bool]]], **options: Any) -> dict[str, list[Sample]]:
         found, repeated = defaultdict(list), [case for case in cases for _ in range(takes)]
         for batch in (repeated[start : start + _BATCH] for start in range(0, len(repeated), _BATCH)):
-            with warnings.catch_warnings(action="ignore"):  # those of unfamiliar prompts are counted below
+            with warnings.catch_warnings(action="ignore", category=UnfamiliarPromptWarning):  # counted below
                 motions = pipe([prompt for _, prompt, _ in batch], generator=generator, **options).motions
             for (name, prompt, passes), motion in zip(batch, motions, strict=True):
                 found[name].append(Sample(prompt, motion, bool(passes(Body(motion)))))
@@ -80,12 +81,12 @@ def score_base(
         cases = [("over a walk", prompt, _waves_either_hand) for prompt in prompts["other"]["wave"] * 4]
         samples["wave"] = sample(cases, source=walk, keep="lower_body")
     details = {g: {name: fmean(s.passed for s in its) for name, its in each.items()} for g, each in samples.items()}
-    moves = {name: [_trimmed(each.motion) for each in its] for name, its in samples["moves"].items()}
+    moves = {name: [metrics.without_holds(each.motion) for each in its] for name, its in samples["moves"].items()}
     if takes > 1:
         details["variety"] = {name: _variety(its, takes) for name, its in moves.items()}
     figures = {}
     if real:
-        clips = {name: [*map(_trimmed, its)] for name, its in real.items()}
+        clips = {name: [*map(metrics.without_holds, its)] for name, its in real.items()}
         details |= _against_each_move(moves, clips)
         figures = _against_all_moves(moves, clips)
     figures = {name: fmean(its.values()) for name, its in details.items() if its} | figures
@@ -97,24 +98,16 @@ def score_base(
 
 def is_flagged(pipe: Any, prompt: str) -> bool:
     """Whether the pipeline warns of the prompt or refuses it."""
-    with warnings.catch_warnings():
-        warnings.simplefilter("error", UserWarning)
+    with warnings.catch_warnings(action="error", category=UnfamiliarPromptWarning):
         try:
             pipe(prompt, 20, num_inference_steps=1, output_type="pt")
-        except (UserWarning, ValueError):
+        except (UnfamiliarPromptWarning, ValueError):
             return True
     return False
 
 
 def _waves_either_hand(body: Body) -> bool:
     return waves(body, LEFT) or waves(body, RIGHT)
-
-
-def _trimmed(motion: Motion) -> Motion:
-    """Without the poses that are held at its ends."""
-    speed = motion.joints.diff(dim=0).norm(dim=-1).amax(dim=1)
-    moving = (speed >= 0.1 * speed.max()).nonzero()[:, 0].tolist()
-    return motion.cropped(moving[0], moving[-1] + 2) if moving[-1] - moving[0] >= 3 else motion
 
 
 def _outline(motion: Motion) -> Tensor:

@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from mdm_diffusers.motion import skeleton as sk
-from mdm_diffusers.motion.motion import FPS
+from mdm_diffusers.motion.motion import FPS, Motion
 
 GROUP = 32  # R-precision's candidates
 
@@ -72,3 +72,10 @@ def jerk(joints: Tensor) -> float:
 def peak_speed(joints: Tensor, of: Sequence[int]) -> float:
     """The highest speed of any of the joints `of`, between two frames at 20 fps."""
     return joints[:, list(of)].diff(dim=0).norm(dim=-1).max().item() * FPS
+
+
+def without_holds(motion: Motion) -> Motion:
+    """The motion without the poses that are held at its ends, which would dilute any mean over its frames."""
+    speed = motion.joints.diff(dim=0).norm(dim=-1).amax(dim=1)
+    moving = (speed >= 0.1 * speed.max()).nonzero()[:, 0].tolist()
+    return motion.cropped(moving[0], moving[-1] + 2) if moving[-1] - moving[0] >= 3 else motion

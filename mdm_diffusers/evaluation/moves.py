@@ -7,7 +7,7 @@ from functools import partial
 
 import numpy as np
 
-from mdm_diffusers.evaluation.actions import Test, gets_up, jumps
+from mdm_diffusers.evaluation.actions import Test, jumps
 from mdm_diffusers.evaluation.body import LEFT, RIGHT, Body, Stroke, longest_run, size, speeds, swings
 from mdm_diffusers.motion import skeleton as sk
 from mdm_diffusers.motion.kinematics import ANKLES, WRISTS
@@ -53,13 +53,14 @@ def jumps_up(body: Body) -> bool:
 
 
 def lands(body: Body) -> bool:
-    """It starts by dropping into a crouch, with no take-off before it, and rises again."""
+    """It starts by dropping, out of the air or into a deep crouch, with no take-off before it, and rises again."""
     low = body.pelvis.argmin()
     before = body.pelvis[: low + 1]
     sudden = len(before) > 1 and np.diff(before).min() < -0.075 and before.max() < before[0] + 0.1
-    recovers = body.pelvis[-1] > max(body.pelvis[low] + 0.2, 0.75) and body.pelvis[low:].max() < 1.05
+    recovers = body.pelvis[-1] > max(body.pelvis[low] + 0.08, 0.75) and body.pelvis[low:].max() < 1.05
     empty_handed = body.hand_speed.max() < 5.5 and np.ptp(body.turn) < 35
-    return sudden and recovers and empty_handed and body.pelvis[low] < 0.7 and body.tilt.max() < 95
+    drops = body.clearance[0] > 0.15 or body.pelvis[low] < min(0.7, body.pelvis[-1] - 0.2)
+    return sudden and drops and recovers and empty_handed and body.tilt.max() < 95
 
 
 def dodges(body: Body, ahead: int, left: int) -> bool:
@@ -108,10 +109,10 @@ def stabs(body: Body) -> bool:
 
 def punches(body: Body) -> bool:
     """From a guard, a fist goes out at the height of the chest or the head: straight, or in a fast hook."""
-    guard = np.median(body.hands_up) > -0.38 and np.median(body.hands_apart) < 0.65 and body.hands_up.max() < 0.3
+    guard = np.median(body.hands_up) > -0.38 and np.quantile(body.hands_apart, 0.2) < 0.6 and body.hands_up.max() < 0.3
     arms = size(body.hands)
     straight = ((body.hands_up > -0.2) & (arms > 0.48)).any(axis=0) & (np.ptp(arms, axis=0) > 0.12)
-    hooks = any(each.end > -0.25 and each.reach > 0.45 for each in _strikes(body, 5.5))
+    hooks = any(each.end > -0.32 and each.reach > 0.45 and each.sweep < 190 for each in _strikes(body, 5.5))
     jabs = (straight & (body.hand_speed.max(axis=0) > 2.8)).any() and any(e.ahead > 0.1 for e in _strikes(body, 2.8))
     return guard and (hooks or jabs) and body.tilt.max() < 45 and not _is_aimed(body)
 
@@ -151,14 +152,15 @@ def dies(body: Body, sign: int) -> bool:
 
 
 def rises(body: Body) -> bool:
-    return gets_up(body) and body.pelvis[0] < 0.6 and body.head[0] < 1
+    """It starts on the floor and ends on its feet."""
+    return body.pelvis[0] < 0.6 and body.head[0] < 1 and body.pelvis.min() < 0.4 and body.head[-1] > 1.25
 
 
 def throws(body: Body) -> bool:
-    """The hand is drawn up behind the shoulder, and whipped far ahead, without a deep lunge."""
-    drawn = ((body.hands_up > -0.05) & (body.hands @ body.facing[0] < 0.15)).any() and body.hands_up.max() > 0.12
-    whipped = any(each.ahead > 0.4 and each.sweep > 90 for each in _strikes(body, 4))
-    return drawn and whipped and body.pelvis.min() > 0.55 and body.distance < 1.2
+    """A hand is drawn up over the shoulder and whipped out from there, with a twist of the trunk but no lunge."""
+    whipped = any(each.speed > 4 and each.sweep > 75 and each.start > -0.05 for each in body.strokes)
+    stands = body.pelvis.min() > 0.55 and body.distance < 0.8 and body.head[-1] > 1
+    return whipped and stands and body.hands_up.max() > 0.18 and np.ptp(body.turn) > 50 and not blocks(body)
 
 
 def _on_target(body: Body) -> np.ndarray:
@@ -180,7 +182,7 @@ def aims(body: Body) -> bool:
 def shoots(body: Body) -> bool:
     """The gun kicks once it is levelled, and stays on target."""
     aimed = _on_target(body)
-    steady = np.maximum.accumulate(aimed[1:] & (body.hand_speed.max(axis=1) < 0.8))
+    steady = np.maximum.accumulate(aimed[1:] & (body.hand_speed.max(axis=1) < 0.8)) | aimed[0]
     recoils = (steady & aimed[:-1] & (body.hand_speed.max(axis=1) > 0.6)).any()
     return body.keeps_footing and aimed.mean() > 0.5 and recoils and np.ptp(body.turn[aimed.argmax() :]) < 25
 
@@ -208,15 +210,18 @@ def casts(body: Body) -> bool:
     out = (size(body.hands) > 0.45) & (body.hands_up > -0.18) & (body.hands_ahead > 0.2) & (body.hands_out > 0.05)
     alone = out.any(axis=1) & (body.hands_apart > 0.9)
     once = max(swings(body.hands_out[:, side], 0.12) for side in (LEFT, RIGHT)) < 6 and np.ptp(body.turn) < 60
-    quick = 1.2 < body.hand_speed.max() < 12 and body.hands_up.min(axis=1).max() < 0.1
+    quick = 1.2 < body.hand_speed.max() < 12 and (body.hands_up.min(axis=1).max() < 0.1 or body.tilt.max() > 20)
     return body.keeps_footing and alone.sum() >= 3 and once and quick and not draws_bow(body)
 
 
 def climbs(body: Body) -> bool:
-    """It rises hand over hand, with its hands before it."""
-    hand_over_hand = swings(body.hands_up[:, LEFT] - body.hands_up[:, RIGHT], 0.2) >= 2
-    rises = body.pelvis[-1] > body.pelvis[0] + 0.5 and body.distance < 1
-    return rises and hand_over_hand and np.median(body.hands_ahead) > 0.15
+    """It goes hand over hand and foot over foot, with its hands before it, and rises or stays where it is."""
+    hand_over_hand = swings(body.hands_up[:, LEFT] - body.hands_up[:, RIGHT], 0.2) >= 3
+    foot_over_foot = swings(body.ankles[:, LEFT] - body.ankles[:, RIGHT], 0.25) >= 3
+    holds_on = np.median(body.hands_ahead) > 0.2 and np.median(body.hands_up) > -0.25
+    return (
+        hand_over_hand and foot_over_foot and holds_on and body.distance < 1 and body.pelvis[-1] > body.pelvis[0] - 0.3
+    )
 
 
 def opens_door(body: Body) -> bool:

@@ -9,14 +9,14 @@ from typing import Literal
 Split = Literal["validation", "test"]
 Group = Literal["all", "no-action", "character"]
 
-# Four strong styles, then four subtle ones. Sneaky, depressed and marching are known only from a walk, and aeroplane is
-# from 100STYLE.
+# Four strong styles, then four subtle ones.
 EIGHT_STYLES = ("chicken", "old", "sneaky", "aeroplane", "drunk", "strut", "depressed", "marching")
 # Styles whose names mean nearly the same are one class.
 SYNONYMS = {"elderly": "old", "elated": "happy", "joyful": "happy", "depressed": "sad"}
 NEUTRAL = "neutral"
 MAX_FRAMES = 196
 RESULTS = ("results.json", "results.md", "trade-off.png", "sheets")
+BASE_RESULTS = ("base.json", "base.md", "base-sheets")
 JOBS_NAME, PROMPTS_NAME = "finished-jobs", "prompts.jsonl"
 
 
@@ -37,7 +37,9 @@ class Protocol:
     captions: int | None = None
     """Captions for each seed, at least 32; by default the whole split."""
     action_repeats: int = 1
-    """Motions for each prompt of the action tests, for each seed; 0 leaves them out."""
+    """Motions for each prompt of the tests of everyday actions and game moves, for each seed; 0 leaves them out."""
+    walks: int = 8
+    """Walks in each style, for each seed; 0 leaves out gait and vigour."""
     seeds: int = 3
     """Runs, each with other noise, captions and styles for them. An interval needs two."""
     batch_size: int = 32
@@ -49,7 +51,7 @@ class Protocol:
         object.__setattr__(self, "styles", tuple(dict.fromkeys(names)))
         if self.split not in ("validation", "test"):
             raise ValueError(f"split must be validation or test, not {self.split!r}.")
-        for name, least in {"captions": 32, "action_repeats": 0, "seeds": 1, "batch_size": 1}.items():
+        for name, least in {"captions": 32, "action_repeats": 0, "walks": 0, "seeds": 1, "batch_size": 1}.items():
             if (value := getattr(self, name)) is not None and value < least:
                 raise ValueError(f"{name} must be at least {least}, not {value}.")
 

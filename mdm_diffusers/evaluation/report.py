@@ -13,7 +13,7 @@ from mdm_diffusers.evaluation.assets import Assets, OurAssets
 from mdm_diffusers.evaluation.jobs import shown
 from mdm_diffusers.evaluation.paper import PUBLISHED, PaperAssets
 from mdm_diffusers.evaluation.protocol import RESULTS, Protocol
-from mdm_diffusers.evaluation.scoring import Row
+from mdm_diffusers.evaluation.results import Row
 from mdm_diffusers.files import atomic_folder
 from mdm_diffusers.formats.render import contact_sheet
 from mdm_diffusers.hub.cards import as_markdown
@@ -21,13 +21,22 @@ from mdm_diffusers.hub.cards import as_markdown
 # Each figure's heading and format.
 _MAIN = {
     "overall": ("Overall", ".2f"),
+    "gait": ("Gait", ".1%"),
+    "vigour": ("Vigour", ".2f"),
     "sra_1": ("SRA top 1", ".1%"),
-    "sra_3": ("Top 3", ".1%"),
-    "sra_5": ("Top 5", ".1%"),
-    "sra_beyond_walks": ("Top 1 beyond walks", ".1%"),
     "r_precision_3": ("R-precision", ".3f"),
     "actions": ("Actions", ".1%"),
-    "actions_kept": ("Of the base's", ".1%"),
+}
+_STYLE = {
+    "sra_walks": ("Top 1 on walks", ".1%"),
+    "sra_beyond_walks": ("Top 1 beyond walks", ".1%"),
+    "sra_3": ("Top 3", ".1%"),
+    "sra_5": ("Top 5", ".1%"),
+}
+_KEPT = {
+    "actions_kept": ("Actions", ".1%"),
+    "actions_kept_retimed": ("Actions, allowing for tempo", ".1%"),
+    "hand_speed_kept": ("Hand speed, allowing for tempo", ".1%"),
 }
 _QUALITY = {
     "fid": ("FID", ".3f"),
@@ -38,13 +47,21 @@ _QUALITY = {
     "jerk": ("Jerk (m/s³)", ".0f"),
 }
 _BASE = {
-    "skating_ratio": ("Raw skating / real", ".2f"),
-    "jerk_ratio": ("Raw jerk / real", ".2f"),
+    "skating_ratio": ("Skating / real", ".2f"),
+    "jerk_ratio": ("Jerk / real", ".2f"),
     "fid_real": ("FID of real training motion", ".3f"),
     "fid_ratio": ("FID / that", ".2f"),
     "nearest": ("Nearest training window (cm)", ".1f"),
     "nearest_real": ("For real motion (cm)", ".1f"),
     "too_near": ("Nearer than 95% of real", ".1%"),
+}
+# For each of a row's `shares`, its name in the JSON and its title.
+_DETAILS = {
+    "gait": ("gaits", "Gait by style"),
+    "walk": ("walks", "Top 1 on walks by style"),
+    "style": ("styles", "Top 1 by style"),
+    "action": ("actions", "Actions passed"),
+    "retimed": ("retimed_actions", "Actions passed, allowing for tempo"),
 }
 _Figures = Mapping[str, tuple[float, float | None]]
 
@@ -55,7 +72,8 @@ def write_report(rows: Sequence[Row], assets: Assets, protocol: Protocol, output
     results = [
         {"name": row.name, "series": row.series}
         | {"figures": {name: {"mean": mean, "interval": half} for name, (mean, half) in row.figures.items()}}
-        | {"seeds": [run.figures for run in row.runs], "styles": row.shares("style"), "actions": row.shares("action")}
+        | {"seeds": [run.figures for run in row.runs]}
+        | {name: row.shares(by) for by, (name, _) in _DETAILS.items()}
         for row in rows
     ]
     with atomic_folder(output) as draft:
@@ -100,13 +118,29 @@ def markdown(rows: Sequence[Row], assets: Assets, protocol: Protocol) -> str:
     if isinstance(assets, OurAssets):
         accuracy = ", ".join(f"{share:.0%} {name}" for name, share in assets.accuracy.items())
         blocks.append(f"The classifier has {len({*assets.labels.values()})} classes. Held-out top 1: {accuracy}.")
-    tables = {"Style and text": _MAIN, "Quality": _QUALITY, "The base": _BASE}
+    tables = {
+        "Style and text": _MAIN,
+        "The classifier": _STYLE,
+        "Kept of the base's": _KEPT,
+        "Quality": _QUALITY,
+        "The base": _BASE,
+    }
     blocks += [f"## {title}\n\n{table}" for title, columns in tables.items() if (table := _table(figures, columns))]
-    for by, title in {"style": "Top 1 by style", "action": "Actions passed"}.items():
+    for base in (row for row in rows if row.is_base):
+        worst = [
+            [row.name, *(_worst(row, base, by) for by in ("action", "retimed"))] for row in rows if row is not base
+        ]
+        if worst := [line for line in worst if line[1]]:
+            blocks.append(f"## The actions least kept\n\n{grid(['', 'As played', 'Allowing for tempo'], worst)}")
+    for by, (_, title) in _DETAILS.items():
         columns = {row.name: shares for row in rows if (shares := row.shares(by))}
         lines = [[name, *(f"{its[name]:.0%}" for its in columns.values())] for name in next(iter(columns.values()), ())]
-        blocks += [f"## {title}\n\n{_grid(['', *columns], lines)}"] if lines else []
+        blocks += [f"## {title}\n\n{grid(['', *columns], lines)}"] if lines else []
     return "\n\n".join(blocks) + "\n"
+
+
+def _worst(row: Row, base: Row, by: str) -> str:
+    return ", ".join(f"{name} {kept:.0%}" for name, kept in [*row.worst_actions(base, by).items()][:3])
 
 
 def _table(rows: Mapping[str, _Figures], columns: Mapping[str, tuple[str, str]]) -> str:
@@ -116,10 +150,10 @@ def _table(rows: Mapping[str, _Figures], columns: Mapping[str, tuple[str, str]])
         for row, its in rows.items()
         if columns.keys() & its.keys()
     ]
-    return _grid(["", *(heading for heading, _ in columns.values())], lines) if lines else ""
+    return grid(["", *(heading for heading, _ in columns.values())], lines) if lines else ""
 
 
-def _grid(headings: Sequence[str], lines: Iterable[Sequence[str]]) -> str:
+def grid(headings: Sequence[str], lines: Iterable[Sequence[str]]) -> str:
     header, *body = (f"| {' | '.join(map(as_markdown, line))} |" for line in (headings, *lines))
     return "\n".join([header, "|---" * len(headings) + "|", *body])
 
@@ -130,7 +164,7 @@ def write_sheet(row: Row, path: Path) -> None:
     for index in shown(run):
         record = run.records[index]
         style = f"{record['style']} (ranked {record['rank']}): " if record["rank"] else ""
-        verdict = "" if not record["action"] else " (passed)" if record["passed"] else " (FAILED)"
+        verdict = "" if "passed" not in record else " (passed)" if record["passed"] else " (FAILED)"
         lines.append((f"{style}{record['prompt']}{verdict}", run.motions[index]))
     contact_sheet(lines).save(path)
 

@@ -1,83 +1,35 @@
 """Scoring a system: any function from prompts, lengths, a style and a seed to motions."""
 
+import math
 import re
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
-from statistics import fmean, harmonic_mean
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from statistics import fmean, linear_regression
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from mdm_diffusers.evaluation import metrics
-from mdm_diffusers.evaluation.actions import EVERYDAY
 from mdm_diffusers.evaluation.assets import Assets, Item
 from mdm_diffusers.evaluation.body import Body
-from mdm_diffusers.evaluation.protocol import MAX_FRAMES, Protocol, wordings
-from mdm_diffusers.motion.cleanup import clean_up
+from mdm_diffusers.evaluation.cases import ACTIONS, GAME, Case, draw_cases, requests
+from mdm_diffusers.evaluation.moves import STRIKES
+from mdm_diffusers.evaluation.protocol import MAX_FRAMES, Protocol
+from mdm_diffusers.evaluation.results import ALL_STYLES, Row, Run
+from mdm_diffusers.motion.cleanup import cleaned
 from mdm_diffusers.motion.features import CONTACTS, NUM_FEATURES, features_to_joints
+from mdm_diffusers.motion.gait import measure_gait, vigour
+from mdm_diffusers.motion.kinematics import WRISTS
 from mdm_diffusers.motion.motion import FPS, Motion
 from mdm_diffusers.training.clips import take_features
 
-# It returns a `Motion` for each prompt, which is scored as it is; or raw features (frames, 263), which may be padded,
-# and are scored after the pipeline's clean-up.
+# It returns a `Motion` for each prompt, which is scored as it is; or HumanML3D's raw features (frames, 263), which may
+# be padded, and are scored after the pipeline's clean-up. It may have a method `tempo(style)`, for the pace.
 System = Callable[[list[str], list[int], str, int], Any]
-_ACTION_FRAMES = 120
 _WALK = re.compile(r"walk|step|stroll|strid|pac(e|ing)|march|shuffl|wander|limp|stagger|circle|sneak|tip.?toe", re.I)
-
-
-@dataclass(frozen=True)
-class Case:
-    """A motion to ask for. It has an action to be tested for, or else the item and caption that it is from."""
-
-    prompt: str
-    length: int
-    style: str
-    action: str | None = None
-    item: int = -1
-    caption: int = -1
-
-
-@dataclass(frozen=True)
-class Run:
-    """One seed's figures; each case's prompt, style, action, verdict and rank of its style; and motions by case."""
-
-    figures: dict[str, float]
-    records: list[dict[str, Any]]
-    motions: dict[int, Motion] = field(repr=False)
-
-
-@dataclass(frozen=True)
-class Row:
-    """A system's runs. The rows of a `series` are joined by a curve in plots."""
-
-    name: str
-    runs: Sequence[Run] = field(repr=False)
-    series: str | None = None
-
-    @property
-    def figures(self) -> dict[str, tuple[float, float | None]]:
-        """Each figure's mean over the seeds, and half the width of its 95% interval."""
-        names = dict.fromkeys(name for run in self.runs for name in run.figures)
-        return {n: metrics.interval([run.figures[n] for run in self.runs if n in run.figures]) for n in names}
-
-    def shares(self, by: str) -> dict[str, float]:
-        """Top-1 style accuracy on the captions by "style", or the pass rate by "action"."""
-        found: dict[str, list[bool]] = {}
-        for each in (each for run in self.runs for each in run.records):
-            if each["rank"] and bool(each["action"]) == (by == "action"):
-                found.setdefault(each[by], []).append(each["passed"] if each["action"] else each["rank"] == 1)
-        return {name: fmean(found[name]) for name in sorted(found)}
-
-    def against(self, base: "Row") -> "Row":
-        """With `actions_kept`: the action pass rate as a share of the unstyled `base`'s."""
-        if "actions" not in self.figures or not (rate := base.figures.get("actions", (0, 0))[0]):
-            return self
-        kept = [
-            replace(run, figures=run.figures | {"actions_kept": run.figures["actions"] / rate}) for run in self.runs
-        ]
-        return replace(self, runs=kept)
+_HAND_STRIKES = {name + GAME for name, limbs in STRIKES.items() if limbs == WRISTS}
 
 
 def score(system: System | None, assets: Assets, protocol: Protocol, name: str = "", series: str | None = None) -> Row:
@@ -85,41 +37,12 @@ def score(system: System | None, assets: Assets, protocol: Protocol, name: str =
     return Row(name, [score_seed(system, assets, protocol, seed) for seed in range(protocol.seeds)], series)
 
 
-def draw_cases(assets: Assets, protocol: Protocol, seed: int) -> list[Case]:
-    """The captions, then the action prompts. Each kind is shared out evenly among the styles."""
-    items, styles, rng = assets.items(protocol.split), assets.styles(protocol.styles), np.random.default_rng(seed)
-    if len(items) < (needed := protocol.captions or metrics.GROUP):
-        raise ValueError(f"The {protocol.split} split has {len(items)} captioned motions, fewer than {needed}.")
-    cases = []
-    for item in rng.permutation(len(items))[: protocol.captions].tolist():
-        caption = int(rng.integers(len(items[item].captions)))
-        cases.append(Case(items[item].captions[caption], len(items[item].features), "", None, item, caption))
-    prompts = [(name, prompt) for name, its in wordings(protocol.split)["everyday"].items() for prompt in its]
-    for name, prompt in (prompts[index] for index in rng.permutation(len(prompts))):
-        cases += [Case(prompt, _ACTION_FRAMES, "", name)] * protocol.action_repeats
-    return [replace(case, style=styles[(index + seed) % len(styles)]) for index, case in enumerate(cases)]
-
-
-def requests(cases: Sequence[Case], size: int, seed: int) -> Iterator[tuple[list[int], list[str], list[int], str, int]]:
-    """Batches of one style and of similar lengths: the indices of their cases, then the arguments for a system."""
-    batches: list[list[int]] = []
-    for index in sorted(range(len(cases)), key=lambda index: (cases[index].style, -cases[index].length)):
-        case, first = cases[index], cases[batches[-1][0]] if batches else None
-        if first and first.style == case.style and case.length > 0.7 * first.length and len(batches[-1]) < size:
-            batches[-1].append(index)
-        else:
-            batches.append([index])
-    for number, batch in enumerate(batches):
-        prompts, lengths = [cases[index].prompt for index in batch], [cases[index].length for index in batch]
-        yield batch, prompts, lengths, cases[batch[0]].style, seed * 100_000 + number
-
-
 def as_motion(features: Tensor) -> Motion:
     return Motion(features_to_joints(features))
 
 
-def cleaned(features: Tensor) -> Motion:
-    return Motion(clean_up(features_to_joints(features), features[:, CONTACTS]))
+def cleaned_motion(features: Tensor) -> Motion:
+    return cleaned(as_motion(features), features[:, CONTACTS])
 
 
 def _generate(system: System, cases: Sequence[Case], size: int, seed: int) -> list[Motion | Tensor]:
@@ -142,18 +65,26 @@ def _generate(system: System, cases: Sequence[Case], size: int, seed: int) -> li
 def score_seed(system: System | None, assets: Assets, protocol: Protocol, seed: int) -> Run:
     """Generate and score one seed's cases. The paper's protocol judges raw features, and ours what users get."""
     items = assets.items(protocol.split)
-    cases = [case for case in draw_cases(assets, protocol, seed) if system or not case.action]
+    cases = [case for case in draw_cases(assets, protocol, seed) if system or case.kind == "caption"]
+    tempos = {style: getattr(system, "tempo", lambda _: 1.0)(style) for style in assets.styles(protocol.styles)}
+    # A slow style gets the time to finish an action.
+    cases = [replace(c, length=round(c.length / tempos[c.style])) if c.kind == "action" else c for c in cases]
     outputs = _generate(system, cases, protocol.batch_size, seed) if system else [items[c.item].features for c in cases]
-    motions = [each if isinstance(each, Motion) else cleaned(each) if system else as_motion(each) for each in outputs]
+    decode = cleaned_motion if system else as_motion
+    motions = [each if isinstance(each, Motion) else decode(each) for each in outputs]
     features = [
-        each if isinstance(each, Tensor) and (assets.is_paper or not system) else take_features(motion)
+        each if isinstance(each, Tensor) and (assets.is_paper or not system) else take_features(motion)[:MAX_FRAMES]
         for each, motion in zip(outputs, motions, strict=True)
     ]
     places = metrics.ranks(assets.classifier.score(features), torch.tensor([assets.labels[c.style] for c in cases]))
-    passed = [c.action and bool(EVERYDAY[c.action](Body(m))) for c, m in zip(cases, motions, strict=True)]
-    count = sum(not case.action for case in cases)
+    records = [
+        {"kind": case.kind, "prompt": case.prompt, "style": case.style, "action": case.action, "rank": system and place}
+        | (_verdicts(case, motion, tempos[case.style]) if case.kind == "action" else {})
+        for case, motion, place in zip(cases, motions, places.tolist(), strict=True)
+    ]
+    count = sum(case.kind == "caption" for case in cases)
 
-    figures = _style_figures(cases, places, assets) if system else _real_style_figures(assets, protocol)
+    figures = _style_figures(records, assets) if system else _real_style_figures(assets, protocol)
     figures |= _text_figures(cases[:count], assets.judge.score(features[:count]), items, assets, seed)
     skating = _padded_skating if assets.is_paper else metrics.foot_skating
     raw = [as_motion(each) for each in outputs[:count] if system and isinstance(each, Tensor)]
@@ -161,26 +92,52 @@ def score_seed(system: System | None, assets: Assets, protocol: Protocol, seed: 
         if len(group) == count:
             figures[f"skating{suffix}"] = fmean(skating(motion.joints) for motion in group)
             figures[f"jerk{suffix}"] = fmean(metrics.jerk(motion.joints) for motion in group)
-    if passed[count:]:
-        figures["actions"] = fmean(map(bool, passed[count:]))
-        figures["overall"] = float(harmonic_mean([figures[name] for name in ("sra_1", "r_precision_3", "actions")]))
-    records = [
-        {"prompt": case.prompt, "style": case.style, "action": case.action, "passed": verdict, "rank": system and place}
-        for case, verdict, place in zip(cases, passed, places.tolist(), strict=True)
-    ]
-    return Run(figures, records, dict(enumerate(motions)))
+    for name, key in {"actions": "passed", "actions_retimed": "retimed", "hand_speed": "hand_speed"}.items():
+        if values := [record[key] for record in records if key in record]:
+            figures[name] = fmean(values)
+
+    walks, lively = defaultdict(list), defaultdict(list)
+    for case, motion in zip(cases, motions, strict=True):
+        for name in (case.style, ALL_STYLES) if case.kind == "gait" else ():
+            walks[name].append(motion)
+        if case.kind == "vigour":
+            lively[case.style].append(motion)
+    figures |= _vigour_slope(lively, assets)
+    gaits = {name: measure_gait(its) for name, its in walks.items()}
+    return Run(figures, records, dict(enumerate(motions)), gaits).completed(assets)
+
+
+def _verdicts(case: Case, motion: Motion, tempo: float) -> dict[str, Any]:
+    """Whether it passes its test as it is, and when it is played at the base's pace; and a strike's speed at that."""
+    passes, retimed = ACTIONS[str(case.action)], Motion(motion.joints, FPS / tempo).resampled(FPS)
+    verdicts: dict[str, Any] = {"passed": bool(passes(Body(motion))), "retimed": bool(passes(Body(retimed)))}
+    if case.action in _HAND_STRIKES:
+        verdicts["hand_speed"] = metrics.peak_speed(motion.joints, WRISTS) / tempo
+    return verdicts
+
+
+def _vigour_slope(lively: Mapping[str, Sequence[Motion]], assets: Assets) -> dict[str, float]:
+    """Over the styles, the slope of log vigour in other actions against that of the real walk. It needs three."""
+    walked = [math.log(assets.gaits[style].vigour + 1e-3) for style in lively]
+    if len(set(walked)) < 3:
+        return {}
+    shown = [fmean(math.log(vigour([metrics.without_holds(m)]) + 1e-3) for m in lively[style]) for style in lively]
+    return {"vigour": linear_regression(walked, shown).slope}
 
 
 def _padded_skating(joints: Tensor) -> float:
     return metrics.foot_skating(joints[torch.arange(MAX_FRAMES).clamp(max=len(joints) - 1)], len(joints))
 
 
-def _style_figures(cases: Sequence[Case], places: Tensor, assets: Assets) -> dict[str, float]:
-    shares = metrics.top_shares(places[[not case.action for case in cases]], (1, 3, 5))
-    figures = dict(zip(("sra_1", "sra_3", "sra_5"), shares, strict=True))
-    if len(beyond := places[[case.style in assets.walk_only and not _WALK.search(case.prompt) for case in cases]]):
-        (figures["sra_beyond_walks"],) = metrics.top_shares(beyond, (1,))
-    return figures
+def _style_figures(records: Sequence[Mapping[str, Any]], assets: Assets) -> dict[str, float]:
+    captions = [each["rank"] for each in records if each["kind"] == "caption"]
+    figures = {f"sra_{top}": fmean(rank <= top for rank in captions) for top in (1, 3, 5)}
+    shared_out = [each for each in records if each["kind"] in ("caption", "action")]
+    groups = {
+        "sra_walks": [each for each in records if each["kind"] == "gait"],
+        "sra_beyond_walks": [e for e in shared_out if e["style"] in assets.walk_only and not _WALK.search(e["prompt"])],
+    }
+    return figures | {name: fmean(each["rank"] == 1 for each in its) for name, its in groups.items() if its}
 
 
 def _real_style_figures(assets: Assets, protocol: Protocol) -> dict[str, float]:

@@ -1,6 +1,7 @@
 """Systems to score: the pipeline, a folder of motions made elsewhere, and controls that ignore the text."""
 
 import json
+import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
@@ -12,14 +13,27 @@ from torch import Tensor
 
 from mdm_diffusers.bundled import DEFAULT_MODEL, bundled
 from mdm_diffusers.evaluation.assets import Assets, OurAssets, digest, sources
+from mdm_diffusers.evaluation.cases import draw_cases, requests
 from mdm_diffusers.evaluation.protocol import PROMPTS_NAME, Protocol
-from mdm_diffusers.evaluation.scoring import as_motion, draw_cases, requests
+from mdm_diffusers.evaluation.scoring import as_motion
 from mdm_diffusers.files import atomic_path
 from mdm_diffusers.formats.arrays import stored_features
 from mdm_diffusers.formats.load import LOADERS, load_motion
 from mdm_diffusers.hub.fetch import fetch
 from mdm_diffusers.motion.features import POSITIONS
 from mdm_diffusers.motion.motion import Motion
+from mdm_diffusers.pipeline.known_actions import UnfamiliarPromptWarning
+from mdm_diffusers.styles.adapter_file import WEIGHT_NAME, read_adapter
+
+
+def _model_folder(model: str) -> Path:
+    return fetch(model, "pipelines", ["*.json", "*.safetensors", "*.txt"])
+
+
+def load_pipeline(model: str) -> Any:
+    """The model on the best device. It is loaded again only if its files have changed."""
+    folder = _model_folder(model)
+    return _pipeline(folder, tuple(path.stat().st_mtime_ns for path in _contents(folder)))
 
 
 @lru_cache(maxsize=1)
@@ -37,16 +51,31 @@ def _contents(folder: Path) -> list[Path]:
     return sorted(path for path in folder.rglob("*") if path.suffix in (".json", ".safetensors", ".txt"))
 
 
+def adapter_folder(adapters: str | Path, style: str, model: str) -> Path:
+    """A style's folder in the folder `adapters`, or with "bundled" among the `model`'s bundled styles."""
+    folders = bundled("adapters", model).values() if adapters == "bundled" else Path(adapters).glob("*/")
+    if found := [folder for folder in folders if folder.name.lower() == style and _contents(folder)]:
+        return found[0]
+    raise FileNotFoundError(f"There is no adapter {style} in {adapters}. Add its folder, or choose the styles.")
+
+
+def adapter_tempo(folder: Path, style: str) -> float:
+    """The pace of the adapter's only style, or else of that which is named `style`."""
+    adapter, _ = read_adapter(folder / WEIGHT_NAME)
+    return adapter.tempos.get(adapter.names[0] if len(adapter.names) == 1 else style, 1.0)
+
+
 @dataclass(frozen=True)
 class PipelineSystem:
-    """`StylizedMotionPipeline`, giving raw features.
+    """`StylizedMotionPipeline`.
 
     Attributes:
         model: A bundled name, a folder or a Hub id.
         adapters: A folder with an adapter's folder for each style; "bundled"; or None for no adapter.
         strength: The adapters' weight.
         ending: Is added to each prompt, as " in {style} style." is for prompting.
-        every_sentence: Add the ending in place of every full stop, as the paper's evaluation does.
+        as_paper: As in the paper's evaluation, put the ending in place of every full stop, and give raw features if
+            they are HumanML3D's.
         options: For the pipeline's call, such as `style_guidance`.
     """
 
@@ -54,39 +83,36 @@ class PipelineSystem:
     adapters: str | Path | None = "bundled"
     strength: float = 1.0
     ending: str = ""
-    every_sentence: bool = False
+    as_paper: bool = False
     options: Mapping[str, Any] = field(default_factory=dict)
 
-    def _folder(self) -> Path:
-        return fetch(self.model, "pipelines", ["*.json", "*.safetensors", "*.txt"])
-
     def _adapter(self, style: str) -> Path:
-        folders = bundled("adapters").values() if self.adapters == "bundled" else Path(str(self.adapters)).glob("*/")
-        if found := [folder for folder in folders if folder.name.lower() == style and _contents(folder)]:
-            return found[0]
-        raise FileNotFoundError(
-            f"There is no adapter {style} in {self.adapters}. Add its folder, or choose the styles."
-        )
+        return adapter_folder(str(self.adapters), style, self.model)
+
+    def tempo(self, style: str) -> float:
+        own = adapter_tempo(self._adapter(style), style) if self.adapters else 1
+        return own**self.strength * self.options.get("tempo", 1)
 
     def key(self, assets: Assets, protocol: Protocol) -> str:
         """Identifies the settings, the weights and the code, and checks that the weights are there."""
         adapters = [self._adapter(style) for style in assets.styles(protocol.styles) if self.adapters]
-        files = [path for folder in (self._folder(), *adapters) for path in _contents(folder)]
+        files = [path for folder in (_model_folder(self.model), *adapters) for path in _contents(folder)]
         files += sources("model/*", "pipeline/**/*", "styles/*", "evaluation/systems")
-        return digest(self.strength, self.ending, self.every_sentence, sorted(self.options.items()), *files)
+        return digest(self.strength, self.ending, self.as_paper, sorted(self.options.items()), *files)
 
-    def __call__(self, prompts: list[str], lengths: list[int], style: str, seed: int) -> Tensor:
-        folder = self._folder()
-        pipe = _pipeline(folder, tuple(path.stat().st_mtime_ns for path in _contents(folder)))
+    def __call__(self, prompts: list[str], lengths: list[int], style: str, seed: int) -> Tensor | list[Motion]:
+        pipe = load_pipeline(self.model)
         pipe.unload_lora_weights()
         if self.adapters:
             pipe.load_lora_weights(self._adapter(style))
             pipe.set_adapters(pipe.get_active_adapters(), self.strength)
         if ending := self.ending.replace("{style}", style if "<" in self.ending else style.replace("_", " ")):
             split = [p.replace(".", ending) if "." in p else p + ending.rstrip(".") for p in prompts]
-            prompts = split if self.every_sentence else [prompt.rstrip(". ") + ending for prompt in prompts]
+            prompts = split if self.as_paper else [prompt.rstrip(". ") + ending for prompt in prompts]
         generator = torch.Generator().manual_seed(seed)
-        return pipe(prompts, lengths, generator=generator, output_type="pt", **self.options).motions
+        kind = "pt" if self.as_paper and pipe.transformer.config.representation == "humanml3d" else "motion"
+        with warnings.catch_warnings(action="ignore", category=UnfamiliarPromptWarning):
+            return pipe(prompts, lengths, generator=generator, output_type=kind, **self.options).motions
 
 
 @dataclass(frozen=True)

@@ -33,7 +33,7 @@ def adapter_entries(assets: Assets, model: str, adapters: str, strengths: Sequen
 
 def _pipeline_system(assets: Assets, settings: dict[str, Any]) -> PipelineSystem:
     token: dict[str, Any] = {"ending": " in <{style}> style."} if assets.is_paper and settings["adapters"] else {}
-    return PipelineSystem(every_sentence=assets.is_paper, **token | settings)
+    return PipelineSystem(as_paper=assets.is_paper, **token | settings)
 
 
 def read_entries(path: Path, assets: Assets, model: str) -> list[Entry]:

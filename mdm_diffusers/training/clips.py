@@ -1,6 +1,5 @@
 """Reading a folder of clips into features and captions."""
 
-import hashlib
 import warnings
 from collections import defaultdict
 from collections.abc import Callable, Sequence
@@ -52,11 +51,6 @@ class Take:
         motion = _mirrored(self.motion)
         spans = tuple(replace(span, captions=tuple(map(mirror_caption, span.captions))) for span in self.spans)
         return Take(self.path, take_features(motion), spans, motion)
-
-
-def is_validation(take: Take) -> bool:
-    """Whether a take is in the twentieth of `train` that base models and judges leave out, for tuning."""
-    return hashlib.sha256(take.path.name.encode()).digest()[0] % 20 == 0
 
 
 def take_features(motion: Motion) -> Tensor:

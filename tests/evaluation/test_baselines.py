@@ -7,7 +7,6 @@ import pytest
 import torch
 from diffusers import DDIMScheduler
 from evaluation.test_evaluation_tables import data, folder  # noqa: F401
-from filelock import Timeout
 from tiny import random_adapter
 
 sys.path.insert(0, str(Path(__file__).parents[2] / "benchmarks"))
@@ -19,6 +18,8 @@ from baselines.bench import Bench, Plain
 from baselines.findings import style_at
 from baselines.momo import MoMo, invert
 
+from mdm_diffusers.evaluation.assets import OurAssets
+from mdm_diffusers.evaluation.protocol import Protocol
 from mdm_diffusers.styles.adapter_file import WEIGHT_NAME
 
 STYLES = ("old", "proud")
@@ -26,12 +27,13 @@ PROMPTS, LENGTHS = ["a person walks", "a person sits"], [16, 24]
 
 
 @pytest.fixture
-def bench(data, tiny_model, tmp_path):  # noqa: F811
-    return Bench(data, str(tiny_model), tmp_path, STYLES, prior_clips=8)
+def bench(folder, tiny_model, tmp_path):  # noqa: F811
+    return Bench(OurAssets(folder), str(tiny_model), tmp_path, STYLES)
 
 
 def generate(method, bench, style="old"):
-    method.prepare(bench, STYLES)
+    if (path := method.file(bench, style)) and not path.exists():
+        method.train(bench, style)
     return method.generate(bench, PROMPTS, LENGTHS, style, 0)
 
 
@@ -96,45 +98,40 @@ def test_smoodi_pulls_towards_the_reference_and_only_in_the_late_steps(bench):
     assert not torch.equal(generate(smoodi.SMooDi(steps=2, pull=1, pull_below=0.7), bench), unguided)
 
 
-def test_each_ablation_trains_its_own_adapter_and_strengths_share_one(bench):
+def test_each_setting_trains_its_own_adapter_and_strengths_share_one(bench):
     usual = LoraMdm(training=Training(steps=1, batch_size=2))
-    changed = LoraMdm(training=replace(usual.training, rank=3, adapt_q=False, adapt_feed_forward=True))
+    changed = LoraMdm(training=replace(usual.training, prior="real", adapt_feed_forward=True))
     assert usual.file(bench, "old") == replace(usual, strength=0.5).file(bench, "old") != changed.file(bench, "old")
-    for method, rank, layers in ((usual, 5, "to_q"), (changed, 3, "linear1 linear2")):
-        method.prepare(bench, ["old"])
+    for method, layers in ((usual, "to_q"), (changed, "to_q linear1 linear2")):
+        method.train(bench, "old")
         adapter = bench.pipe.extra_style(method.file(bench, "old")).adapter
         assert {name.split(".")[-1] for name in adapter.factors} == {"to_k", "to_v", "to_out", *layers.split()}
-        assert adapter.rank == rank
+        assert adapter.rank == 5 and [*adapter.tokens] == ["old"] and not adapter.tempos
 
 
-def test_a_job_that_another_process_holds_is_left_for_last(bench):
-    done, held = [], bench.lock("first", wait=False)
-    held.acquire()
-    with pytest.raises(Timeout):
-        bench.lock("first", wait=False).acquire()
-    bench.share({"first": lambda: done.append("first"), "second": lambda: (done.append("second"), held.release())})
-    assert done == ["second", "first"]
-
-
-def test_style_at_equal_text_follows_the_best_points_and_never_extrapolates():
+def test_style_at_equal_text_follows_the_best_points_and_is_level_beyond_them():
     points = [(0.5, 0.6), (0.7, 0.1), (0.9, 0.2), (0.4, 0.3)]
     assert style_at(points, 0.7) == pytest.approx(0.4)
     assert style_at(points, 0.45) == 0.6
-    assert style_at(points, 0.95) is None and style_at(points, 0.3) is None
+    assert style_at(points, 0.95) == 0.2 and style_at(points, 0.3) == 0.6
 
 
-def test_the_command_writes_its_reports_and_does_nothing_twice(bench, folder, tmp_path, monkeypatch):  # noqa: F811
+def test_the_command_tunes_then_compares_and_does_nothing_twice(bench, folder, tmp_path, monkeypatch):  # noqa: F811
     for style in STYLES:
         random_adapter(bench.pipe.transformer, style).save(tmp_path / "ours" / style / WEIGHT_NAME)
     monkeypatch.setattr("mdm_diffusers.evaluation.report.write_sheet", lambda row, path: None)
-    sizes = {"styles": STYLES, "captions": 32, "seeds": 1, "action_repeats": 0, "prior_clips": 8}
-    options = {"only": ("comparison", "curves"), "rows": r"^Ours$|λ (1|0.25)$", "steps": 1, "batch_size": 2, **sizes}
-    arguments = (bench.data, folder, tmp_path, bench.model, tmp_path / "ours")
-    compare.main(*arguments, **options)
-    rows = json.loads((tmp_path / "comparison/results.json").read_text())["rows"]
-    assert [row["name"] for row in rows][3:] == ["Base", "Ours", "LoRA-MDM, λ 0.25", "LoRA-MDM, λ 1"]
-    assert "| LoRA-MDM | R-precision" in (tmp_path / "curves/equal-text.md").read_text()
-    assert {path.stem for path in (tmp_path / "comparison/methods").iterdir()} == {*STYLES}
-    monkeypatch.delattr(Bench, "sample")
-    monkeypatch.setattr(LoraMdm, "_train", lambda *_: pytest.fail("trained again"))
-    compare.main(*arguments, **options | {"only": ("curves",)})
+    monkeypatch.setattr("baselines.findings.write_side_by_side", lambda rows, folder: None)
+    monkeypatch.setattr(compare, "SEARCH", [Training(steps=1, batch_size=2, prior_weight=each) for each in (0, 1)])
+    monkeypatch.setattr("baselines.rows._STRENGTHS", [1.0])
+    monkeypatch.setattr(OurAssets, "items", lambda self, split, items=OurAssets.items: items(self, "test"))
+    protocol = Protocol(styles=STYLES, captions=32, action_repeats=0, walks=1, seeds=1)
+    arguments = (folder, tmp_path, bench.model, str(tmp_path / "ours"), 1, protocol, STYLES[:1], 1, 1)
+    compare.main(*arguments)
+    search, rows = (json.loads((tmp_path / name / "results.json").read_text()) for name in ("search", "comparison"))
+    assert search["protocol"]["split"] == "validation" and len(search["rows"]) == 4
+    series = [row["series"] for row in rows["rows"][3:]]
+    assert series[:3] == ["Base", "Ours", "Ours"] and len(series) == 9 and series[3].startswith("LoRA-MDM (1 steps")
+    assert "| LoRA-MDM |" in (tmp_path / "comparison/findings.md").read_text()
+    monkeypatch.setattr(Bench, "sample", lambda *_: pytest.fail("sampled again"))
+    monkeypatch.setattr(LoraMdm, "train", lambda *_: pytest.fail("trained again"))
+    compare.main(*arguments)

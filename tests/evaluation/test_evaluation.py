@@ -17,7 +17,11 @@ def words(text):
 
 
 PROMPTS = {
-    words(prompt) for split in ("validation", "test") for its in wordings(split)["everyday"].values() for prompt in its
+    words(prompt)
+    for split in ("validation", "test")
+    for group in ("everyday", "unlisted")
+    for its in wordings(split)[group].values()
+    for prompt in its
 }
 
 

@@ -15,23 +15,26 @@ from tiny import random_adapter, tiny_pipeline
 
 from mdm_diffusers import Motion, load_motion
 from mdm_diffusers.cli.main import main
-from mdm_diffusers.evaluation.actions import EVERYDAY
 from mdm_diffusers.evaluation.assets import ASSETS_NAME, OurAssets
 from mdm_diffusers.evaluation.base_report import score_base_seed
 from mdm_diffusers.evaluation.build import build_assets, split_clip
+from mdm_diffusers.evaluation.cases import ACTIONS, draw_cases, requests
 from mdm_diffusers.evaluation.jobs import Entry, run_table
 from mdm_diffusers.evaluation.protocol import EIGHT_STYLES, JOBS_NAME, Protocol
+from mdm_diffusers.evaluation.real import cmu_takes
 from mdm_diffusers.evaluation.report import markdown
-from mdm_diffusers.evaluation.scoring import Row, as_motion, draw_cases, requests, score
+from mdm_diffusers.evaluation.results import Row
+from mdm_diffusers.evaluation.scoring import as_motion, score
 from mdm_diffusers.evaluation.systems import PipelineSystem, controls
 from mdm_diffusers.evaluation.table import read_entries
 from mdm_diffusers.motion import skeleton as sk
+from mdm_diffusers.motion.features import to_canonical_skeleton
 from mdm_diffusers.styles.adapter_file import WEIGHT_NAME
 from mdm_diffusers.training.clips import mirror_features, take_features
 
 STOOPS = {"neutral": 0.0, "old": 0.5, "elderly": 0.6, "proud": -0.4}
-SMALL = Protocol(styles=("old", "proud"), captions=32, action_repeats=0, seeds=1)
-OPTIONS = ["--styles", "old", "proud", "--captions", "32", "--action-repeats", "0", "--seeds", "1"]
+SMALL = Protocol(styles=("old", "proud"), captions=32, action_repeats=0, walks=0, seeds=1)
+OPTIONS = ["--styles", "old", "proud", "--captions", "32", "--action-repeats", "0", "--walks", "1", "--seeds", "1"]
 
 
 def stooped(frames, stoop, speed=0.04):
@@ -72,6 +75,7 @@ def data(tmp_path_factory):
             f"{index}.npy,a person {'hurries' if index % 2 else 'walks'} {index},{'train' if index < 36 else 'test'}"
         )
     (data / "cmu/metadata.csv").write_text("\n".join(lines))
+    (data / "cmu-copies.csv").write_text("file_name,same_as\n1.npy,71.npy\n")
     return data
 
 
@@ -102,6 +106,12 @@ def test_the_classifier_merges_synonyms_and_knows_held_out_windows(assets):
     assert min(assets.accuracy.values()) > 0.9
 
 
+def test_a_copy_of_a_test_take_is_neither_trained_on_nor_scored_twice(assets, data):
+    splits = {split: {take.path.name for take in takes} for split, takes in cmu_takes(data).items()}
+    assert "71.npy" in splits["test"] and not any("1.npy" in names for names in splits.values())
+    assert not any("hurries 1" in each.spans[0].captions[0][-9:] for each in assets.takes("prior"))
+
+
 @pytest.mark.parametrize("frames", [50, 120, 333, 1500])
 def test_no_training_frame_is_held_out(frames):
     kept, held = ({int(x) for part in parts for x in part} for parts in split_clip(torch.arange(frames)))
@@ -122,13 +132,14 @@ def test_prompts_are_shared_out_evenly_in_batches_of_like_length(assets):
     protocol = replace(SMALL, action_repeats=2)
     cases = draw_cases(assets, protocol, 0)
     assert cases == draw_cases(assets, protocol, 0) != draw_cases(assets, protocol, 1)
-    assert len(cases) == 32 + 4 * len(EVERYDAY) and len({case.item for case in cases[:32]}) == 32
+    assert {case.action for case in cases[32:]} == ACTIONS.keys() and len({case.item for case in cases[:32]}) == 32
     assert sum(case.style == "old" for case in cases[:32]) == 16
     batches = list(requests(cases, 8, 0))
     assert sorted(index for indices, *_ in batches for index in indices) == list(range(len(cases)))
     assert len({seed for *_, seed in batches}) == len(batches)
     for indices, _, lengths, style, _ in batches:
-        assert len(indices) <= 8 and min(lengths) > 0.7 * max(lengths) and {cases[i].style for i in indices} == {style}
+        assert len(indices) <= (8 if min(lengths) > 0.7 * max(lengths) else 4)
+        assert {cases[index].style for index in indices} == {style}
 
 
 def test_the_controls_have_the_style_and_score_badly_overall(assets):
@@ -146,6 +157,48 @@ def test_the_wrong_style_scores_nothing_and_raw_output_is_scored_twice(assets):
     assert row.shares("style") == {"old": 0, "proud": 0} and row.figures["sra_3"] == (1, 0)
     assert row.figures["jerk_raw"] != row.figures["jerk"]
     assert "jerk_raw" not in score(walker, assets, SMALL).figures
+
+
+def test_gait_is_the_share_of_the_way_from_the_bases_walk_to_the_clips(assets):
+    def partly(share):
+        return lambda _, lengths, style, seed: [
+            Motion(to_canonical_skeleton(stooped(n, share * STOOPS[style]))) for n in lengths
+        ]
+
+    base, half, whole = (score(partly(share), assets, replace(SMALL, walks=1)) for share in (0, 0.5, 1))
+    gaits = [row.against(base, assets).figures["gait"][0] for row in (base, half, whole)]
+    assert gaits == pytest.approx([0, 0.5, 1], abs=0.15)
+    assert whole.figures["sra_walks"][0] == 1 and whole.shares("gait").keys() == {"old", "proud"}
+
+
+def test_vigour_is_the_slope_of_other_actions_against_the_clips_walk(assets, monkeypatch):
+    paces = {"old": 0.5, "elderly": 0.8, "proud": 1.4}
+    gaits = {style: replace(gait, vigour=paces.get(style, 1)) for style, gait in assets.gaits.items()}
+    monkeypatch.setattr(assets, "gaits", gaits)
+
+    def paced(power):
+        def system(prompts, lengths, style, seed):
+            motion = Motion(stooped(300, 0), 20 * paces[style] ** power).resampled(20)
+            return [motion.cropped(0, length) for length in lengths]
+
+        return score(system, assets, replace(SMALL, styles=(), walks=1)).figures["vigour"][0]
+
+    assert [paced(0), paced(0.6)] == pytest.approx([0, 0.6], abs=0.05)
+
+
+def test_a_slow_style_fails_a_run_as_played_and_passes_it_allowing_for_tempo(assets):
+    class Runner:
+        def __init__(self, pace):
+            self.tempo = lambda style: pace
+
+        def __call__(self, prompts, lengths, style, seed):
+            motion = Motion(stooped(130, 0, speed=0.12), 20 * self.tempo(style)).resampled(20)
+            return [motion.cropped(0, length) for length in lengths]
+
+    base, slow = (score(Runner(pace), assets, replace(SMALL, action_repeats=1)) for pace in (1, 0.5))
+    assert (base.shares("action")["run"], slow.shares("action")["run"], slow.shares("retimed")["run"]) == (1, 0, 1)
+    assert slow.worst_actions(base)["run"] == 0 and min(slow.worst_actions(base, "retimed").values()) == 1
+    assert slow.against(base, assets).figures["hand_speed_kept"][0] == pytest.approx(1, abs=0.1)
 
 
 def test_copies_of_training_clips_are_found(assets, data):
@@ -222,12 +275,15 @@ def test_the_key_follows_the_weights_and_the_settings(assets, adapters, tiny_mod
 
 def test_the_pipeline_system_applies_each_setting(adapters, tiny_model):
     def sample(prompt="a person walks.", **settings):
-        return PipelineSystem(str(tiny_model), **{"adapters": None} | settings)([prompt], [8], "old", 0)
+        return PipelineSystem(str(tiny_model), **{"adapters": None} | settings)([prompt], [8], "old", 0)[0].joints
 
     assert not torch.allclose(sample(adapters=adapters), sample(), atol=1e-3)
     assert torch.allclose(sample(adapters=adapters, strength=0), sample(), atol=1e-5)
     assert torch.equal(sample(ending=" in {style} style."), sample("a person walks in old style."))
-    assert torch.equal(sample("a. b.", ending=" {style}.", every_sentence=True), sample("a old. b old."))
+    paper = PipelineSystem(str(tiny_model), None, as_paper=True)
+    assert torch.equal(
+        replace(paper, ending=" {style}.")(["a. b."], [8], "old", 0), paper(["a old. b old."], [8], "", 0)
+    )
 
 
 def test_the_command_writes_a_whole_table(folder, adapters, tiny_model, tmp_path, monkeypatch, capsys):
