@@ -224,7 +224,8 @@ def _overlap_add(windows: Tensor, mask: Tensor | None) -> Tensor:
     """Cross-fade each token's frames (batch, tokens, size, features) with its neighbours' under a Hann window."""
     batch, tokens, size, _ = windows.shape
     hop = size // 2
-    weights = torch.sin((torch.arange(size).to(windows) + 0.5) / size * torch.pi).square().expand(batch, tokens, size)
+    frames = torch.arange(size, device=windows.device, dtype=windows.dtype)
+    weights = torch.sin((frames + 0.5) / size * torch.pi).square().expand(batch, tokens, size)
     weights = weights[..., None] if mask is None else weights[..., None] * mask[..., None, None]
 
     def add(parts: Tensor) -> Tensor:

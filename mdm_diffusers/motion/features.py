@@ -122,7 +122,7 @@ def headings(features: Tensor) -> Tensor:
 
 def local_joints(features: Tensor) -> Tensor:
     """The joints (..., 22, 3) in features (..., 263), over the origin and facing +Z."""
-    pelvis = features[..., HEIGHT] * features.new_tensor([0, 1, 0])
+    pelvis = torch.nn.functional.pad(features[..., HEIGHT], (1, 1))
     return torch.cat([pelvis, features[..., POSITIONS]], dim=-1).unflatten(-1, (sk.NUM_JOINTS, 3))
 
 

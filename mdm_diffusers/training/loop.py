@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import torch
 from accelerate import Accelerator
@@ -17,6 +18,7 @@ from mdm_diffusers.files import SCRATCH_PREFIX, atomic_path
 from mdm_diffusers.model.kernels import fast_forwards, has_bfloat16, replaced
 from mdm_diffusers.training.batches import Batch, Example
 from mdm_diffusers.training.config import CHECKPOINT_NAME, LoopConfig
+from mdm_diffusers.training.graphs import GraphedBackward
 
 CHECKPOINT_VERSION = 1
 
@@ -33,6 +35,7 @@ class Job:
         rate: The share of the peak learning rate at a step.
         identity: A digest of the settings and data. A checkpoint resumes only the run that has the same one.
         max_grad_norm: Where gradients are clipped.
+        graphed: Batches come on the device, and the loss can be run as a CUDA graph (see `GraphedBackward`).
     """
 
     model: nn.Module
@@ -42,6 +45,7 @@ class Job:
     rate: Callable[[int], float]
     identity: str
     max_grad_norm: float = 1.0
+    graphed: bool = False
 
 
 def fast_precision(device: torch.device, wanted: bool) -> AbstractContextManager[object]:
@@ -84,6 +88,9 @@ def run(job: Job, config: LoopConfig, accelerator: Accelerator) -> None:
     forwards = (
         fast_forwards(job.model, _lowers_precision(config, accelerator)) if accelerator.device.type == "cpu" else {}
     )
+    backward = _graphed(job, trained, config, accelerator) or (
+        lambda batch: _backward(job, model, batch, config, accelerator)
+    )
     hidden = None if accelerator.is_main_process else True
     progress = tqdm(range(first, config.steps), "Training", config.steps, initial=first, disable=hidden)
     for step in progress:
@@ -94,7 +101,7 @@ def run(job: Job, config: LoopConfig, accelerator: Accelerator) -> None:
             torch.manual_seed(hash((config.seed, step, accelerator.process_index)))  # for dropout
             try:
                 with replaced(forwards):
-                    loss = _backward(job, model, job.draw(step), config, accelerator)
+                    loss = backward(job.draw(step))
             except torch.OutOfMemoryError:
                 raise ValueError("The batch does not fit the device's memory. Raise gradient_accumulation.") from None
         norm = accelerator.clip_grad_norm_(trained, job.max_grad_norm)
@@ -124,6 +131,20 @@ def run(job: Job, config: LoopConfig, accelerator: Accelerator) -> None:
 
 def _lowers_precision(config: LoopConfig, accelerator: Accelerator) -> bool:
     return config.bfloat16 and accelerator.mixed_precision == "no"
+
+
+def _graphed(job: Job, trained: list[Any], config: LoopConfig, accelerator: Accelerator) -> GraphedBackward | None:
+    """The step as CUDA graphs, where it is one plain pass on one GPU."""
+    is_plain = accelerator.num_processes == config.gradient_accumulation == 1 and accelerator.mixed_precision == "no"
+    if not (job.graphed and is_plain and accelerator.device.type == "cuda"):
+        return None
+
+    def loss(batch: Batch) -> Tensor:
+        is_lowered = config.bfloat16 and has_bfloat16(accelerator.device)
+        with torch.autocast("cuda", torch.bfloat16, is_lowered, cache_enabled=False):
+            return (job.loss(job.model, batch) * batch.weights).mean()
+
+    return GraphedBackward(loss, trained)
 
 
 def _backward(job: Job, model: nn.Module, batch: Batch, config: LoopConfig, accelerator: Accelerator) -> Tensor:

@@ -1,5 +1,6 @@
 """MDM's training loss."""
 
+from functools import cache
 from typing import Any
 
 import torch
@@ -15,11 +16,17 @@ _USUAL_STEP = 0.04  # metres that a moving joint covers in a frame
 _PLANTED_WEIGHT = 8
 
 
+@cache
+def _parts_on(device: torch.device) -> Tensor:
+    """Copied once, as a CUDA graph cannot copy from the CPU."""
+    return ft.FEATURE_PARTS.to(device)
+
+
 def predict(model: nn.Module, scheduler: DDPMScheduler, batch: Batch) -> Tensor:
     """The model's estimate of `batch.sample`, from that sample with the batch's noise added."""
     noisy = scheduler.add_noise(batch.sample, batch.noise, batch.timesteps)
     values = batch.sample if batch.known_sample is None else batch.known_sample
-    given = None if batch.known is None else values.where(batch.known[..., ft.FEATURE_PARTS], torch.nan)
+    given = None if batch.known is None else values.where(batch.known[..., _parts_on(values.device)], torch.nan)
     plain: Any = getattr(model, "module", model)
     t = batch.timesteps
     if plain.config.cosine_steps:  # such a model reads the noise level from the timestep; the paper's never rescales it
@@ -44,13 +51,13 @@ def denoising_loss(
         step_weight: Weight of the error in how the joints move through the world, most of all planted feet.
     """
     prediction = predict(model, scheduler, batch)
-    known = None if batch.known is None else batch.known[..., ft.FEATURE_PARTS]
     plain: Any = getattr(model, "module", model)
     error = (prediction - batch.sample).square() / plain.config.signal_scale**2
     error = (error if feature_weights is None else error * feature_weights.to(error)).mean(dim=-1)
     if step_weight:
-        if known is not None:  # sampling puts the given poses back, so the rest has to join up with them
-            prediction = batch.sample.where(known & (ft.FEATURE_PARTS != ft.TRAJECTORY).to(known), prediction)
+        if batch.known is not None:  # sampling puts the given poses back, so the rest has to join up with them
+            parts = _parts_on(prediction.device)
+            prediction = batch.sample.where(batch.known[..., parts] & (parts != ft.TRAJECTORY), prediction)
         missed = _step_error(plain.denormalize(prediction), plain.denormalize(batch.sample))
         error = error + step_weight * F.pad(missed, (1, 0))
     valid = torch.arange(error.shape[1], device=error.device) < batch.lengths[:, None]
@@ -61,7 +68,8 @@ def _step_error(predicted: Tensor, true: Tensor) -> Tensor:
     """(batch, frames - 1) from features. The velocity features do not cover this: decoding never reads them."""
     error = ((_steps(predicted) - _steps(true)) / _USUAL_STEP).square().mean(dim=-1)
     # Weighting by the true contacts would pull every uncertain foot, and with it the whole motion, towards rest.
-    planted = error[..., ft.CONTACT_JOINTS] * predicted[:, :-1, ft.CONTACTS].detach().clamp(0, 1) ** 4
+    feet = torch.stack([error[..., joint] for joint in ft.CONTACT_JOINTS], dim=-1)
+    planted = feet * predicted[:, :-1, ft.CONTACTS].detach().clamp(0, 1) ** 4
     return (error.sum(dim=-1) + _PLANTED_WEIGHT * planted.sum(dim=-1)) / sk.NUM_JOINTS
 
 
