@@ -39,9 +39,9 @@ _SAMPLING: dict[str, dict[str, Any]] = {
     "fast": {"num_inference_steps": 8, "guidance_scale": 3.0, "style_guidance": [1.6, 1.1], "style_start": 0.25},
     "paper": {},
 }
-_TEXT_NOISE = 0.3  # in standard deviations; it keeps the model from learning captions by heart
+_TEXT_NOISE = 0.8  # at most, in standard deviations; it keeps the model from learning captions by heart
 _STEP_WEIGHT = 1.0
-_SOFTENING = 0.1  # of the square root that the open recipe takes of each sample's loss
+_SOFTENING = 0.5  # of the square root that the open recipe takes of each sample's loss
 
 
 def train_base(config: BaseTrainingConfig) -> Path:

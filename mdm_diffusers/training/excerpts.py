@@ -123,7 +123,7 @@ class ExcerptSampler:
         self._state_starts = np.cumsum([0, *map(len, states.values())])
 
     def draw(self, seed: int, step: int, count: int, timesteps: int, text_noise: float) -> tuple[Batch, np.ndarray]:
-        """A batch, and each item's index into `EDITS`. `text_noise` is in standard deviations of the states."""
+        """A batch, and each item's index into `EDITS`. `text_noise` is the most, in deviations of the states."""
         pooled = 1 if self._as_the_paper else _POOLED_STEPS
         pool_index, turn = divmod(step, pooled)
         rng = np.random.default_rng([seed, pool_index, 0])
@@ -136,7 +136,8 @@ class ExcerptSampler:
         generator = torch.Generator(device).manual_seed(int(rng.integers(2**63)))
         sample, (text, text_mask) = self._samples(rows, lengths, rng), self._texts(rows, rng)
         if text_noise:
-            text += text_noise * self._model.text_std * torch.randn(text.shape, generator=generator, device=device)
+            amounts = text_noise * torch.rand(count, 1, 1, generator=generator, device=device)
+            text += amounts * self._model.text_std * torch.randn(text.shape, generator=generator, device=device)
         batch = Batch(
             sample=sample,
             lengths=torch.from_numpy(lengths).to(device),
