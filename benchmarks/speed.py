@@ -162,7 +162,7 @@ class Benchmark:
         table = command(self.folder, script, f"--repeats={min(3, self.sizes.repeats)}").output
         plain = ("6 s styled, in Python", workload("bundled_generation", [120], self.sizes.repeats, "", STYLE))
         for kind, milliseconds in re.findall(r"^\| (.+?) \| (\d+) ms", table, re.MULTILINE):
-            yield Row(f"A click in the studio: {kind}", Result(int(milliseconds) / 1000), "", plain, "0.5x")
+            yield Row(f"A click in the studio: {kind}", Result(int(milliseconds) / 1000), "", plain, "200 ms")
 
     def line(self, row: Row) -> str:
         ours = row.ours

@@ -11,6 +11,7 @@ from pathlib import Path
 import tyro
 from playwright.sync_api import Locator, Page, sync_playwright
 
+OFFLINE = ["--disable-background-networking", "--disable-component-update"]
 # Reading a pixel back waits until the picture is really drawn.
 TIMED_CLICK = """async button => {
   const stage = document.getElementById("stage"), gl = stage.querySelector("canvas").getContext("webgl2");
@@ -32,23 +33,36 @@ def open_studio() -> Iterator[Page]:
         try:
             assert server.stdout
             url = next(word for line in server.stdout for word in line.split() if word.startswith("http://"))
-            browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
+            browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=OFFLINE)
             page = browser.new_page(viewport={"width": 1440, "height": 800}, reduced_motion="reduce")
             page.goto(url)
+            page.fill("#seconds", "6")
+            page.click("#generate")
             settle(page)
+            await_thumbnails(page)
             yield page
         finally:
             server.terminate()
 
 
 def settle(page: Page) -> None:
-    page.wait_for_selector("#stage[aria-busy=false]:not(:has([aria-busy=true]))")
-    if error := page.locator("#message").text_content():
+    page.wait_for_selector("body:not([aria-busy=true]) #stage[aria-busy=false]:not(:has([aria-busy=true]))")
+    if error := "".join(page.locator("#messages .error").all_text_contents()):
         sys.exit(error)
+
+
+def await_thumbnails(page: Page) -> None:
+    """They are drawn once, on a studio's first start."""
+    page.wait_for_function(
+        """() => [...document.querySelectorAll("#styles i")].every(
+             strip => strip.style.backgroundImage || strip.getBoundingClientRect().top >= innerHeight)""",
+        timeout=300_000,
+    )
 
 
 def click(button: Locator) -> float:
     """Milliseconds until the new motion is drawn."""
+    settle(button.page)
     time = button.evaluate(TIMED_CLICK)
     settle(button.page)
     return time
@@ -62,7 +76,7 @@ def choose(page: Page, mode: str) -> None:
 def draw_path(page: Page) -> None:
     box = page.locator("#map").bounding_box()
     assert box
-    for across, down in ((0.5, 0.5), (0.33, 0.25), (0.15, 0.4)):
+    for across, down in ((0.33, 0.25), (0.15, 0.4)):
         page.mouse.click(box["x"] + across * box["width"], box["y"] + down * box["height"])
     settle(page)
 
@@ -70,6 +84,8 @@ def draw_path(page: Page) -> None:
 def photograph(page: Page, path: Path, frame: int) -> None:
     page.fill("#scrub", str(frame))
     page.locator("#scrub").blur()
+    page.mouse.move(720, 10)
+    await_thumbnails(page)
     page.screenshot(path=path)
 
 
@@ -89,7 +105,8 @@ def main(repeats: int = 9, pictures: Path | None = None, style: str = "old", cha
             times[kind] = [click(page.locator("#reroll")) for _ in range(repeats)]
             if pictures and picture:
                 page.fill("#seed", "0")
-                click(page.locator("#generate"))
+                page.click("#generate")
+                settle(page)
                 photograph(page, pictures / f"{picture}.png", frame)
 
         if character:
@@ -104,17 +121,24 @@ def main(repeats: int = 9, pictures: Path | None = None, style: str = "old", cha
         choose(page, "Edit")
         page.select_option("#keep", "lower_body")
         page.fill("#edit-prompt", "a person waves with both hands")
+        page.click("#generate")
         settle(page)
         measure("An edit of it", "studio-edit", 45)
         choose(page, "Loop")
+        page.fill("#seconds", "2.4")
+        page.click("#generate")
         measure("A loop of 2.4 s")
         choose(page, "Timeline")
+        page.locator("#segments [name=seconds]").last.fill("4")
+        page.click("#generate")
         measure("A timeline of 8 s")
         if pictures:
             choose(page, "Clip set")
-            page.select_option("#takes", "walk")
+            page.click("#starter")
+            page.locator("#clip-list").get_by_role("button", name="kick", exact=True).click()
+            page.click("#several")
             settle(page)
-            photograph(page, pictures / "studio-set.png", 0)
+            photograph(page, pictures / "studio-set.png", int(page.get_attribute("#scrub", "max") or 0) // 2)
     print("| From the click to the picture | Median | Slowest |\n|---|---|---|")
     for kind, values in times.items():
         print(f"| {kind} | {statistics.median(values):.0f} ms | {max(values):.0f} ms |")

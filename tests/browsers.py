@@ -18,6 +18,7 @@ from PIL import Image
 CHROMIUM_OPTIONS = ["--disable-background-networking", "--disable-component-update", "--enable-unsafe-swiftshader"]
 FIREFOX_PREFERENCES = {
     "app.update.enabled": False,
+    "browser.download.alwaysOpenPanel": False,  # which would take the next keys
     "datareporting.policy.dataSubmissionEnabled": False,
     "network.captive-portal-service.enabled": False,
     "network.connectivity-service.enabled": False,
@@ -79,7 +80,7 @@ def profile(browser, origin, size=(480, 400), **options):
 
     note, viewport = problems.append, dict(zip(("width", "height"), size, strict=True))
     with browser.new_context(viewport=viewport, reduced_motion="reduce", **options) as context:
-        context.set_default_timeout(60_000)
+        context.set_default_timeout(20_000)
         context.on("page", watch)
         yield context
     assert not problems

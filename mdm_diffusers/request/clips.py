@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 from graphlib import CycleError, TopologicalSorter
 from numbers import Integral
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 from typing import Any, Literal
 
 from mdm_diffusers.files import PathLike, as_path
@@ -221,8 +221,8 @@ def read_manifest(path: PathLike, loaded: Collection[str] = (), *, only_loaded: 
 
     Args:
         loaded: Names of loaded adapters that rows may use, besides bundled styles, paths and Hub ids.
-        only_loaded: Refuse every other style, and sources that are files, without looking for them on the disk, as
-            for a table from someone else.
+        only_loaded: Refuse every other style, and every source file whose name is not in `loaded`, without looking for
+            them on the disk, as for a table from someone else.
     """
     table = STARTER if str(path) == STARTER.stem and not as_path(path).is_file() else as_path(path)
 
@@ -230,7 +230,9 @@ def read_manifest(path: PathLike, loaded: Collection[str] = (), *, only_loaded: 
         if (found := source_file(text(cell))) is None:
             return text(cell)
         if only_loaded:
-            raise ValueError("here a source can only be the name of a clip, not a file")
+            if (name := PureWindowsPath(found[0]).name) not in loaded:
+                raise ValueError(f"there is no source file named {name!r} here. Add it first")
+            return f"{name}#{found[1]}" if found[1] else name
         if not (file := table.absolute().parent / as_path(found[0].replace("\\", "/"))).is_file():
             raise FileNotFoundError(f"there is no file {file}")
         return f"{file}#{found[1]}" if found[1] else str(file)

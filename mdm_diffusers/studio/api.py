@@ -24,7 +24,7 @@ from mdm_diffusers.request.clips import STARTER
 from mdm_diffusers.rigs.mapping import find_mapping
 from mdm_diffusers.studio import thumbnails
 from mdm_diffusers.studio.engine import Engine, PickableStyle, with_tokens
-from mdm_diffusers.studio.manifest import clips_of, filled_rows, manifest_text, rows_of
+from mdm_diffusers.studio.manifest import clips_of, filled_rows, manifest_text, rows_of, source_ids
 from mdm_diffusers.studio.puppet import Puppet
 from mdm_diffusers.studio.recipes import Json, RecipeReader, cell
 from mdm_diffusers.studio.training import Training
@@ -56,7 +56,7 @@ class StudioApi:
             "styles": _described(self._engine.styles),
             "actions": [{"name": action.name, "group": action.group} for action in self._engine.actions],
             "hands": list(HAND_POSES),
-            "accepts": {"character": list(CHARACTERS), "source": LOADERS, "manifest": TABLES},
+            "accepts": {"character": list(CHARACTERS), "source": LOADERS, "source-files": LOADERS, "manifest": TABLES},
             "lessonFormats": (*LOADERS, *TABLES),
             "clipHolders": list(DOCUMENT_READERS),
             "maxBytes": MAX_FILE_BYTES,
@@ -124,9 +124,9 @@ class StudioApi:
         return _described(self._recipes.own_styles(call["id"]))
 
     def read_manifest(self, call: Json) -> list[dict[str, Any]]:
-        """The rows of an uploaded manifest, or else of the starter set. It may name only the page's `styles`."""
+        """The rows of an uploaded manifest, which may name only the page's styles and files; or the starter set's."""
         keys = {style["label"] + ending: style["key"] for style in call["styles"] for ending in ("", ".safetensors")}
-        return rows_of(self._uploads.path(call["id"]) if "id" in call else STARTER, keys)
+        return rows_of(self._uploads.path(call["id"]) if "id" in call else STARTER, keys, source_ids(call))
 
     def write_manifest(self, call: Json) -> bytes:
         """The CSV from which `mdm clips` makes the same set."""
@@ -140,8 +140,9 @@ class StudioApi:
             styles = {self._recipes.style(key): strength for key, strength in row["style"].items()}
             row["prompt"] = with_tokens(row["prompt"], styles)
             row["style"] = {names[style.origin]: strength for style, strength in styles.items()}
-        if needed := {name: None for row in rows for name in row["style"] if name not in self._engine.bundled}:
-            warnings.warn(f"For `mdm clips`, put these styles beside the manifest: {', '.join(needed)}.", stacklevel=1)
+        needed = [name for row in rows for name in row["style"] if name not in self._engine.bundled]
+        if needed := [*dict.fromkeys(needed), *source_ids(call["recipe"])]:
+            warnings.warn(f"For `mdm clips`, put these beside the manifest: {', '.join(needed)}.", stacklevel=1)
         return manifest_text(rows).encode("utf-8-sig")  # without the mark, Excel reads it in the system's encoding
 
     def train(self, call: Json) -> Json:

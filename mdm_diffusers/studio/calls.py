@@ -33,7 +33,7 @@ def collecting_warnings() -> Iterator[list[str]]:
 
 
 def _collect(message: Warning | str, category: type[Warning], *place: Any, **options: Any) -> None:
-    if category is UserWarning and (found := _WARNINGS.get(None)) is not None:
+    if issubclass(category, UserWarning) and (found := _WARNINGS.get(None)) is not None:
         found.append(str(message))
     else:
         _show_on_console(message, category, *place, **options)

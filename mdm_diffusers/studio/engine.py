@@ -10,6 +10,7 @@ import torch
 
 from mdm_diffusers.bundled import bundled
 from mdm_diffusers.pipeline.pipeline import StylizedMotionPipeline
+from mdm_diffusers.pipeline.repertoire import KnownAction
 from mdm_diffusers.request import Request, Segment
 from mdm_diffusers.studio.calls import stop_if_abandoned
 from mdm_diffusers.styles.adapter_file import StyleAdapter
@@ -57,7 +58,6 @@ class Engine:
         self._pipe = StylizedMotionPipeline.from_pretrained(model).to(device)
         self._pipe.set_progress_bar_config(disable=True)
         self._lock = threading.Lock()
-        self.actions = self._pipe.repertoire.actions if self._pipe.repertoire else ()
         self.fingerprint = self._pipe.transformer.config.fingerprint
         own = bundled("adapters", self._pipe.transformer.config.name)
         self.bundled = {name for name, folder in styles.items() if own.get(name) == folder}  # found by name anywhere
@@ -66,6 +66,10 @@ class Engine:
             self.styles |= styles_in(self.read_adapter(folder), name, name)
         first = [style.adapter for style in self.styles.values() if not style.token][:1]
         self._pipe.generate(Request([Segment("a person walks", 20, first)], seed=0))  # so that no click is the first
+
+    @property
+    def actions(self) -> tuple[KnownAction, ...]:
+        return self._pipe.repertoire.actions if self._pipe.repertoire else ()
 
     @contextmanager
     def turn(self) -> Iterator[StylizedMotionPipeline]:

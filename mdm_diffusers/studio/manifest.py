@@ -4,7 +4,7 @@ import csv
 import io
 import re
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import fields
 from pathlib import Path
 from typing import Any
@@ -26,6 +26,11 @@ def filled_rows(recipe: Row) -> list[dict[str, Any]]:
     return [{**row, "style": blend_of(row, recipe), "hands": row.get("hands") or hands} for row in recipe["clips"]]
 
 
+def source_ids(holder: Row) -> dict[str, str]:
+    """The ids of the files that a set's rows may have as their source, by name."""
+    return {file["name"]: file["id"] for file in holder.get("sourceFiles", ())}
+
+
 def takes_by_row(clips: Sequence[Clip]) -> list[list[Clip]]:
     takes = iter(takes_of(clips))
     return [[next(takes) for _ in range(clip.variants)] for clip in clips]
@@ -45,10 +50,11 @@ def clips_of(recipe: Row) -> list[Clip]:
     """A clip for each row, whose styles are named by their keys."""
     if not (rows := filled_rows(recipe)):
         raise ValueError("The set is empty. Add a clip.")
+    known = {*(key for row in rows for key in row["style"]), *source_ids(recipe)}
     with tempfile.TemporaryDirectory() as folder:
         (path := Path(folder, "clips.csv")).write_bytes(manifest_text(rows).encode())
         try:
-            clips = read_manifest(path, {key for row in rows for key in row["style"]}, only_loaded=True)
+            clips = read_manifest(path, known, only_loaded=True)
         except ValueError as error:
             place, _, cause = str(error).removeprefix(str(path)).partition(": ")
             line = re.search(r"line (\d+)", place)
@@ -58,9 +64,14 @@ def clips_of(recipe: Row) -> list[Clip]:
     return clips
 
 
-def rows_of(path: Path, keys: Mapping[str, str]) -> list[dict[str, Any]]:
-    """A manifest's rows, each with its seed, so that renaming it changes nothing. `keys` are the styles' by name."""
-    clips = read_manifest(path, keys, only_loaded=True)
+def rows_of(path: Path, keys: Mapping[str, str], files: Collection[str]) -> list[dict[str, Any]]:
+    """A manifest's rows, each with its seed, so that renaming it changes nothing.
+
+    Args:
+        keys: Those of the styles that it may name, by their names.
+        files: The names of the source files that it may use.
+    """
+    clips = read_manifest(path, {*keys, *files}, only_loaded=True)
     return [
         {name: _cell(getattr(clip, name)).strip() for name in COLUMNS}
         | {"seed": str(first.seed), "loop": clip.loop, "mirror": _cell(clip.mirror or None).strip()}

@@ -14,11 +14,11 @@ from mdm_diffusers.motion.waypoints import Waypoint
 from mdm_diffusers.pipeline.clip_set import generate_clips
 from mdm_diffusers.pipeline.performer import generate_for
 from mdm_diffusers.request import Request, Segment, constraints_of
-from mdm_diffusers.request.clips import Clip
+from mdm_diffusers.request.clips import Clip, source_file
 from mdm_diffusers.request.values import frames_in
 from mdm_diffusers.studio.calls import cached, stop_if_abandoned
 from mdm_diffusers.studio.engine import Engine, PickableStyle, styles_in, with_tokens
-from mdm_diffusers.studio.manifest import blend_of, clips_of, takes_by_row
+from mdm_diffusers.studio.manifest import blend_of, clips_of, source_ids, takes_by_row
 from mdm_diffusers.studio.uploads import Uploads
 from mdm_diffusers.tables import integer, signed_number
 
@@ -32,7 +32,7 @@ class RecipeReader:
         self._engine, self._uploads = engine, uploads
         self._motion = cached(64, self._make)
         self._character = cached(4, load_character)
-        self._clip = cached(4, lambda path, clip: load_motion(path, clip=clip))
+        self._clip = cached(32, lambda path, clip, fps: load_motion(path, clip=clip, fps=fps))
         self.own_styles = cached(64, self._read_styles)
 
     def character(self, file_id: str | None) -> Character | None:
@@ -67,8 +67,11 @@ class RecipeReader:
         return takes_by_row(clips_of(recipe))[recipe["row"]]
 
     def set_motions(self, recipe: Json, character: str | None, only: list[str] | None = None) -> dict[str, Motion]:
-        clips = [replace(clip, **self._styled(clip.prompt, clip.style or {})) for clip in clips_of(recipe)]
-        performer = self.character(character)
+        clips, performer = [], self.character(character)
+        for clip in clips_of(recipe):
+            file = source_file(clip.source)
+            source = self._clip(self._uploads.path(source_ids(recipe)[file[0]]), file[1], None) if file else clip.source
+            clips.append(replace(clip, source=source, **self._styled(clip.prompt, clip.style or {})))
         with self._engine.turn() as pipe:
             return generate_clips(pipe, clips, performer, only=only, callback_on_step_end=stop_if_abandoned)
 
@@ -104,7 +107,7 @@ class RecipeReader:
             raise ValueError("There is no clip to edit. Drop one, or come here from a tab that has a motion.")
         if "recipe" in source:
             return self.motion(source["recipe"], character)
-        return self._clip(self._uploads.path(source["id"]), recipe["sourceClip"] or None)
+        return self._clip(self._uploads.path(source["id"]), recipe["sourceClip"] or None, FPS)
 
     def _styled(self, prompt: str, blend: Mapping[str, float]) -> dict[str, Any]:
         """The `prompt` and `style` of a segment or a clip."""

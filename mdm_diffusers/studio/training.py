@@ -83,7 +83,13 @@ def _train(config: StyleTrainingConfig, sender: Connection) -> None:
     # Being killed must leave nothing behind: no scratch files elsewhere, and no semaphore.
     tempfile.tempdir = str(config.output.parent)
     tqdm.set_lock(threading.RLock())
-    warnings.showwarning = lambda message, *_, **__: sender.send({"warning": str(message)})
+    found: list[str] = []
+
+    def report(message: Warning | str, *_: object, **__: object) -> None:
+        found.append(str(message))
+        sender.send({"warning": " ".join(found)})
+
+    warnings.showwarning = report
     try:
         train_style(replace(config, on_step=lambda step, _: sender.send({"stage": "training", "step": step})))
     except ValueError as error:

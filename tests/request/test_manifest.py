@@ -47,7 +47,7 @@ def test_a_table_from_someone_else_opens_no_source(tmp_path):
     (tmp_path / "here.bvh").touch()
     assert manifest(tmp_path, "name,source\na,Idle", only_loaded=True)[0].source == "Idle"
     for name in ("here.bvh", "gone.BVH", "../x.glb#Idle"):
-        with pytest.raises(ValueError, match="only be the name of a clip"):
+        with pytest.raises(ValueError, match="no source file named"):
             manifest(tmp_path, f"name,source\na,{name}", only_loaded=True)
 
 

@@ -231,7 +231,7 @@ def test_runs_take_turns_disturb_nobody_and_give_a_style(client, expected, files
         (EDIT | {"source": None}, "There is no clip to edit"),
         (SET | {"clips": []}, "The set is empty"),
         (SET | {"clips": [CLIP, CLIP | {"name": "b", "seconds": "x"}]}, "In the clip 'b': in the column seconds"),
-        (SET | {"clips": [CLIP | {"source": "take.bvh"}]}, "a source can only be the name of a clip"),
+        (SET | {"clips": [CLIP | {"source": "take.bvh"}]}, "no source file named 'take.bvh'"),
         (SET | {"clips": [CLIP | {"start": "gone"}]}, "'gone'"),
         (SET | {"clips": [CLIP, CLIP]}, "Two clips are named 'a'"),
         (SET | {"clips": [CLIP, CLIP | {"name": "# b"}]}, "Rename it"),

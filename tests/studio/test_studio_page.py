@@ -4,6 +4,7 @@ import base64
 import json
 import shutil
 import threading
+from dataclasses import replace
 from types import SimpleNamespace
 from zipfile import ZipFile
 
@@ -11,9 +12,11 @@ import numpy as np
 import pytest
 import torch
 from browsers import DOWNLOADS, coloured, picture, profile, require
-from characters import play
+from characters import character, play, skeleton
+from formats.test_vrm import avatar
 from looks import green_character
 from studio.test_studio_api import same, until
+from tiny import random_adapter
 
 from mdm_diffusers import Segment, export_motion, load_motion
 from mdm_diffusers.formats.export import export_clips
@@ -21,8 +24,9 @@ from mdm_diffusers.formats.fbx import blender_command, read_fbx
 from mdm_diffusers.formats.gltf_file import Gltf
 from mdm_diffusers.formats.gltf_reader import clip_names
 from mdm_diffusers.pipeline.clip_set import generate_clips
-from mdm_diffusers.request.clips import read_manifest
-from mdm_diffusers.styles.adapter_file import WEIGHT_NAME
+from mdm_diffusers.pipeline.repertoire import KnownAction, Match
+from mdm_diffusers.request.clips import STARTER, Clip, read_manifest
+from mdm_diffusers.styles.adapter_file import WEIGHT_NAME, TaughtAction
 
 CLIPS = [
     {"name": "idle", "prompt": "a person stands", "seconds": "1", "seed": "1"},
@@ -129,20 +133,20 @@ def visit(browser, studio, tmp_path):
 @pytest.fixture
 def runs(studio, files, monkeypatch):
     """Training that takes no time but waits to be told to `end`, and gives Ann's style. Lists each run's clips."""
-    started, end = [], threading.Event()
+    runs = SimpleNamespace(started=[], end=(end := threading.Event()), result=files / "ann.safetensors")
 
     def train(self):
         (folder,) = self._config.data
         names = sorted(path.relative_to(folder).as_posix() for path in folder.rglob("*.*"))
-        started.append(SimpleNamespace(config=self._config, names=names, stopping=self._stopping))
+        runs.started.append(SimpleNamespace(config=self._config, names=names, stopping=self._stopping))
         self.status |= {"stage": "training", "step": 1}
         until(lambda: end.is_set() or self._stopping.is_set())
         if end.is_set():
             self._config.output.mkdir()
-            shutil.copy(files / "ann.safetensors", self._config.output / WEIGHT_NAME)
+            shutil.copy(runs.result, self._config.output / WEIGHT_NAME)
 
     monkeypatch.setattr("mdm_diffusers.studio.training.Training._follow_process", train)
-    yield SimpleNamespace(started=started, end=end)
+    yield runs
     end.set()
 
 
@@ -398,11 +402,57 @@ def test_a_manifest_is_opened_undone_and_saved_as_the_set_that_is_downloaded(vis
     assert page.pick("even").set_input_files("#manifest", manifest).texts("#clip-list button") == ["go", "hop"]
     assert page.click("#undo").texts("#clip-list button") == ["idle", "hop"]
     downloaded, saved = page.click("#redo").download(), page.download("#save-manifest")
-    assert "put these styles beside the manifest: odd, even" in page.text_content("#notice")
+    assert "put these beside the manifest: odd, even" in page.text_content("#notice")
     clips = read_manifest(shutil.copy(saved, files))
     assert [clip.style for clip in clips][1] == {str(files / "even"): 1}
     path = export_clips(generate_clips(pipe, clips, hero), tmp_path / "set.glb", 30, hero)
     assert downloaded.read_bytes() == path.read_bytes()
+
+
+def test_a_sets_columns_are_the_manifests_and_follow_a_renamed_clip(visit, pipe, files, tmp_path):
+    hero = character(tmp_path / "hero.glb", skeleton(fingers=True))
+    page = visit(mode="set", row=1, format=".glb").set_input_files("#character", hero).click("summary")
+    for column, value in {"start": "idle", "end": "idle", "mirror": "yes", "in_place": "yes"}.items():
+        page.select_option(f"#clip [name={column}]", value)
+    page.enter("#clip [name=direction]", 90).enter("#clip [name=hands]", "right:grip").select_option("#hands", "fist")
+    page.set_input_files("#source-files", files / "two clips.glb").click("#clip-list :text-is('idle')")
+    page.select_option("#clip [name=source]", "two clips.glb#short").enter("#clip [name=name]", "rest")
+    rest = Clip("rest", "a person stands", seed=1, seconds=1, source=f"{files / 'two clips.glb'}#short", hands="fist")
+    hop = Clip("hop", "a person hops", None, 2, 0.8, start="rest", end="rest", direction=90, mirror=True)
+    clips = [rest, replace(hop, hands="right:grip", in_place=True)]
+    assert read_manifest(shutil.copy(saved := page.download("#save-manifest"), files)) == clips
+    path = export_clips(generate_clips(pipe, clips, hero), tmp_path / "set.glb", 20, hero)
+    assert page.download().read_bytes() == path.read_bytes()
+    assert page.click("#starter").texts("#clip-list button") == [clip.name for clip in read_manifest(STARTER)]
+    assert page.set_input_files("#manifest", saved).input_value("#clip [name=source]") == "two clips.glb#short"
+
+
+def test_known_and_taught_actions_are_suggested_and_others_get_a_warning(visit, studio, pipe, runs, files, monkeypatch):
+    jump = KnownAction("jump", "Moves", 1.5, True, False, ("jump",))
+    knows = lambda prompts, _: [Match(*(1, jump) if each == "jump" else (0, None), (jump,)) for each in prompts]  # noqa: E731
+    monkeypatch.setattr(studio.engine._pipe, "repertoire", SimpleNamespace(actions=(jump,), match=knows))
+    page = visit(prompt="flibbertigibbet", seconds="")
+    assert 'The nearest known actions are "jump"' in page.text_content("#message.warning")
+    assert page.select_option("#known-actions", "jump").frames() == 30 and not page.text_content("#message")
+    assert page.enter("#tempo", 2).frames() == 15
+
+    runs.result = files / "slash.safetensors"
+    replace(random_adapter(pipe.transformer), name="mine", action=TaughtAction("sword slash", 2)).save(runs.result)
+    start_training(page.pick("odd").select_option("#teaches", "action").enter("#action", "sword slash"), files)
+    runs.end.set()
+    page.wait_for_selector("#status:has-text('Ask for it with “sword slash”')")
+    assert runs.started[0].config.action == "sword slash" and "sword slash" in page.texts("#suggestions option")
+    assert page.select_option("#known-actions", "sword slash").texts("#blend span") == ["odd", "mine"]
+    assert page.frames() == 20 and not page.text_content("#message")
+
+
+def test_a_vrm_avatar_is_drawn_and_gets_its_own_formats(visit, tmp_path):
+    page = visit(format=".vrm")
+    assert page.input_value("#format") == ".glb" and "VRM" not in page.texts("#format option")
+    mannequin = page.picture()
+    page.set_input_files("#character", avatar(tmp_path / "avatar.vrm", 0))
+    assert difference(page.picture(), mannequin) > 0.01 and {"VRM", "VRMA"} <= {*page.texts("#format option")}
+    assert "VRM" in Gltf.read(page.download()).json["extensions"]
 
 
 def test_timeline_rows_have_their_styles_and_can_be_reordered(visit, pipe, files):

@@ -2,13 +2,17 @@
 
 import { button, fill, notify, reporting, setOptions, ui } from "./dom.js";
 import { keepFile, onFiles, saveFile } from "./files.js";
-import { addClip, randomSeed, recipeOf } from "./recipe.js";
+import { readClipFile } from "./form.js";
+import { addClip, addSourceFiles, randomSeed, recipeOf } from "./recipe.js";
 import { ask } from "./server.js";
 import { settled, stage } from "./stage.js";
 import { allStyles } from "./styles.js";
 import { asRow, change, state, watch } from "./work.js";
 
 const play = (row, variant = 0) => change(work => Object.assign(work, { row, variant, choices: [] }));
+
+// A file's clips, as a manifest names them.
+const sourcesIn = ({ name, clips }) => clips.length > 1 ? clips.map(clip => `${name}#${clip}`) : [name];
 
 // A select's own choices, the names that it may refer to, and its present value, should that be none of them.
 function offer(column, own, names) {
@@ -24,7 +28,7 @@ watch(() => {
   if ((ui.clip.hidden = !clips.length)) return;
   for (const column of ["start", "end"]) offer(column, [["", "any pose"]], others);
   offer("mirror", [["", "no"], ["yes", "itself"]], others);
-  offer("source", [["", "its action"]], [...stage.figure?.clips ?? [], ...others]);
+  offer("source", [["", "its action"]], [...state.work.sourceFiles.flatMap(sourcesIn), ...stage.figure?.clips ?? [], ...others]);
   const { root_motion } = ui.clip.elements, hasRoot = stage.figure?.formats.some(each => each.holdsCharacter && each.takesRootMotion);
   root_motion.disabled = !hasRoot && !clips[row].root_motion;
   const variants = stage.motion?.variants ?? [];
@@ -40,7 +44,7 @@ ui["keep-variant"].onclick = reporting(async () => await settled() && change(wor
 }));
 
 async function openManifest(file) {
-  const rows = await ask("read_manifest", { id: file?.id, styles: allStyles() });
+  const rows = await ask("read_manifest", { id: file?.id, styles: allStyles(), sourceFiles: state.work.sourceFiles });
   change(work => Object.assign(work, { clips: rows.map(row => asRow("clips", row)), row: 0, variant: 0, choices: [] }));
   notify(`The set now has these ${rows.length} clips. Undo brings back those before.`, "warning");
 }
@@ -53,6 +57,12 @@ ui["copy-clip"].onclick = () => change(work => addClip(work, work.clips[work.row
 ui["remove-clip"].onclick = () => change(work => {
   work.clips.splice(work.row, 1);
   work.variant = 0;
+});
+onFiles(ui["source-files"], async found => {
+  const files = [];
+  for (const [, file] of found) files.push(await readClipFile(file));
+  change(work => addSourceFiles(work, files));
+  notify(`${files.map(({ name }) => name).join(", ")} can now be chosen under Made from, and named in a manifest.`, "warning");
 });
 ui.starter.onclick = reporting(() => openManifest());
 onFiles(ui.manifest, async ([[, file]]) => openManifest(await keepFile(file)));

@@ -5,7 +5,7 @@ import { keepFile, onFiles } from "./files.js";
 import { randomSeed, recipeOf, seeded, subjectOf } from "./recipe.js";
 import { ask, settings } from "./server.js";
 import { player, settled, stage } from "./stage.js";
-import { allStyles, setStyleOptions } from "./styles.js";
+import { allStyles, setStyleOptions, togglePick } from "./styles.js";
 import { asRow, change, state, watch } from "./work.js";
 
 const SIDE_BY_SIDE = 4;
@@ -60,7 +60,8 @@ const EFFECTS = {
   sourceClip: work => Object.assign(work, { keyframes: [], isEdited: false }),
   keep: work => work.keep === "keyframes" && !work.keyframes.length && addKeyframe(work),
   variants: work => work.variant = 0,
-  name(work, before) {
+  name(work) {
+    const before = (state.beforeDraft ?? state.work).clips[work.row].name;
     if (work.clips.some(({ name }) => name === before) || !before) return;
     for (const clip of work.clips) {
       for (const column of ["start", "end", "mirror", "source"]) if (clip[column] === before) clip[column] = work.clips[work.row].name;
@@ -68,19 +69,15 @@ const EFFECTS = {
   },
 };
 
-let typedOver; // a text field's value before the user began to type in it
 function onField({ target, type }) {
   const isDraft = type === "input";
   if (!target.name || (isDraft && !target.matches("textarea, [type=text], [type=number]"))) return;
   if (!isDraft) notify("");
   change(work => {
-    const holder = holderOf(target, work);
-    typedOver ??= holder[target.name];
-    holder[target.name] = read(target);
+    holderOf(target, work)[target.name] = read(target);
     if (isDraft) return;
     work.isEdited ||= target.form === ui.shot && target.name !== "mode";
-    EFFECTS[target.name]?.(work, typedOver);
-    typedOver = null;
+    EFFECTS[target.name]?.(work);
   }, isDraft);
 }
 
@@ -150,7 +147,11 @@ ui.shot.onkeydown = event => {
 };
 ui.reroll.onclick = remake(work => [seeded(work).seed, work.choices] = [randomSeed(), []]);
 ui.several.onclick = remake(work => work.choices = [seeded(work).seed, ...Array.from({ length: SIDE_BY_SIDE - 1 }, randomSeed)]);
-ui["known-actions"].onchange = remake(work => [work.prompt, ui["known-actions"].value] = [ui["known-actions"].value, ""]);
+ui["known-actions"].onchange = remake(work => {
+  const { value } = ui["known-actions"], teacher = allStyles().find(({ action }) => action === value);
+  [work.prompt, ui["known-actions"].value] = [value, ""];
+  if (teacher && !(teacher.key in work.blend)) togglePick(work, teacher.key);
+});
 ui["add-keyframe"].onclick = remake(addKeyframe);
 ui["edit-result"].onclick = reporting(async () => await settled() && change(editStage));
 ui["add-segment"].onclick = () => {

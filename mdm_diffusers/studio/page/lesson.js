@@ -17,7 +17,7 @@ async function finish(run, warning) {
   const styles = await patiently(() => ask("read_style", file)), isBlending = Object.keys(state.work.blend).length > 0;
   shelve(styles);
   if (!isBlending) change(work => togglePick(work, styles[0].key));
-  say(`Trained${isBlending ? ", and first among the styles" : ""}. ${warning}`);
+  say(`Trained${isBlending ? ", and first among the styles" : ""}. ${run.action ? `Ask for it with “${run.action}”. ` : ""}${warning}`);
 }
 
 async function follow(run) {

@@ -17,7 +17,9 @@ export const sourceRecipe = ({ source, sourceClip }) => source?.recipe ?? { mode
 export function recipeOf(work) {
   if (work.mode === "edit" && !work.isEdited) return sourceRecipe(work);
   const fields = ["mode", ...FIELDS[work.mode] ?? [], "blend", ...["edit", "set"].includes(work.mode) ? [] : ["tempo"]];
-  return Object.fromEntries(fields.map(field => [field, work[field]]));
+  const recipe = Object.fromEntries(fields.map(field => [field, work[field]]));
+  const isUsed = ({ name }) => work.clips.some(({ source }) => source === name || source.startsWith(`${name}#`));
+  return work.mode === "set" ? { ...recipe, sourceFiles: work.sourceFiles.filter(isUsed) } : recipe;
 }
 
 // What holds the seed: the record or a recipe itself, or in a set the row that is on the stage.
@@ -37,12 +39,18 @@ export const asTake = recipe => recipe.mode === "set" ? { ...recipe, clips: [see
 // Bring a take back into the record. In a set, it takes the place of the clip of its name.
 export function restore(work, take) {
   if (take.mode === "file") return Object.assign(work, take, { mode: "edit", isEdited: false });
-  const { clips } = work;
+  const { clips, sourceFiles } = work;
   Object.assign(work, structuredClone(take), { isEdited: true, choices: [] });
   if (take.mode !== "set") return;
   const at = clips.findIndex(({ name }) => name === take.clips[0].name);
+  addSourceFiles(Object.assign(work, { sourceFiles }), take.sourceFiles);
   [work.clips, work.row] = [clips, at < 0 ? clips.length : at];
   clips[work.row] = asRow("clips", take.clips[0]);
+}
+
+// A file takes the place of one of the same name.
+export function addSourceFiles(work, files) {
+  work.sourceFiles = [...new Map([...work.sourceFiles, ...files].map(file => [file.name, file])).values()];
 }
 
 export const addClip = (work, row) => {

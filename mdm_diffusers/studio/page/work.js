@@ -13,6 +13,7 @@ export const ROWS = {
     name: "clip", prompt: "", style: null, seed: "0", seconds: "", loop: false, speed: "", variants: "1", start: "", end: "",
     direction: "", mirror: "", source: "", hands: "", in_place: "", root_motion: "",
   },
+  sourceFiles: { id: "", name: "", clips: [] },
   lessonFiles: { id: "", name: "", clips: [], clip: "" },
 };
 
@@ -28,6 +29,7 @@ const BLANK = {
     { name: "idle", prompt: "a person stands still", loop: true, speed: "0" },
     { name: "walk", prompt: "a person walks forward", loop: true, speed: "1.2" },
   ],
+  sourceFiles: [], // which the set's clips may be made from
   row: 0, variant: 0, // the clip of the set that is on the stage
   character: null, hands: "",
   format: ".glb", fps: "30", inPlace: false, rootMotion: false, scope: "set",
