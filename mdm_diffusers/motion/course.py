@@ -17,6 +17,11 @@ def travel(motion: Motion) -> tuple[float, float]:
     return math.hypot(x, z), math.degrees(math.atan2(x, z))
 
 
+def movement(motion: Motion) -> float:
+    """The furthest that any joint gets from where it began, in metres."""
+    return float((motion.joints - motion.joints[0]).norm(dim=-1).max())
+
+
 def net_turn(motion: Motion) -> float:
     """The degrees that the hips and shoulders have turned to the left by the end, whole spins included.
 

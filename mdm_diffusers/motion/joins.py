@@ -33,8 +33,9 @@ _FADE_SPEED = 0.03  # metres a frame at which a gap is closed, on average
 _MAX_SLIDE = 0.03  # metres that a planted foot may be moved before it takes a step
 _MAX_STANCE = 0.1  # metres that it may stand from its own place throughout
 _HOME = 0.1  # a clip that ends this near to where it began ends exactly there
+_UNDER_WAY = 0.08  # metres that some joint has moved once an action has begun
 _AT_REST = 0.004  # metres a frame
-_STEP_FRAMES, _STEP_LIFT = 6, 0.05
+_STEP_FRAMES, _STEP_LIFT = 6, 0.08
 _LEVEL = torch.tensor([1.0, 0.0, 1.0])
 
 
@@ -72,6 +73,17 @@ def with_room_to_join(motion: Motion, start: Motion | None, end: Motion | None) 
         for other, frame in ((start, 0), (end, -1))
     )
     return motion.picked(torch.arange(-before, frames + after).clamp(0, frames - 1))
+
+
+def without_waiting(motion: Motion, start: Motion | None, end: Motion | None) -> Motion:
+    """A clip without the frames in which it only stands after `start` or before `end`, but for a few to join them."""
+
+    def waits(joints: Tensor) -> int:
+        moved = (joints - joints[0]).norm(dim=-1).amax(dim=1)
+        return max(0, int((moved > min(_UNDER_WAY, 0.1 * float(moved.max()))).int().argmax()) - _EASE)
+
+    before, after = waits(motion.joints) * bool(start), waits(motion.joints.flip(0)) * bool(end)
+    return motion.cropped(before, len(motion.joints) - after)
 
 
 def closed(motion: Motion) -> Motion:
@@ -164,14 +176,14 @@ def _foot_offsets(joints: Tensor, pins: Tensor, offsets: Tensor) -> Tensor:
     steps, middles = torch.zeros_like(free), torch.arange(len(free)) + 0.5
     for edge in (0, -1):
         sizes = offsets[edge].norm(dim=-1)
-        away, first = middles if edge == 0 else middles.flip(0), 0.5
+        away, first = middles if edge == 0 else middles.flip(0), 1.0
         for foot in sizes.argsort(descending=True).tolist():
             if sizes[foot] > (_MAX_SLIDE / 2 if slide[:, foot].sum() > _MAX_SLIDE else stuck[foot]):
                 steps[:, foot] += (((away - first) / _STEP_FRAMES).clamp(0, 1) * torch.pi).sin().clamp(min=0).square()
                 first += _STEP_FRAMES - 2
     moves = fitted(free + 4 * steps.square())
     lift = pad(steps * (1 - free), (0, 0, 1, 1))
-    moves[..., 1] = _STEP_LIFT * (lift[1:] * lift[:-1]).sqrt().clamp(max=1)
+    moves[..., 1] = _STEP_LIFT * (lift[1:] * lift[:-1]).clamp(max=1) ** 0.3
     return moves
 
 

@@ -13,10 +13,10 @@ from mdm_diffusers.files import PathLike
 from mdm_diffusers.formats.character import load_character
 from mdm_diffusers.formats.load import load_motion
 from mdm_diffusers.limits import FPS, MAX_SPEED, MIN_LOOP_SECONDS
-from mdm_diffusers.motion.course import net_turn, travel
+from mdm_diffusers.motion.course import movement, net_turn, travel
 from mdm_diffusers.motion.cycles import drifting
 from mdm_diffusers.motion.fingers import with_hands
-from mdm_diffusers.motion.joins import closed, joined, with_room_to_join
+from mdm_diffusers.motion.joins import closed, joined, with_room_to_join, without_waiting
 from mdm_diffusers.motion.kinematics import at_frame_rate
 from mdm_diffusers.motion.motion import Motion
 from mdm_diffusers.motion.skeleton import PELVIS
@@ -31,6 +31,7 @@ _USUAL_FRAMES = 3 * FPS  # of a clip, on a model that knows no natural lengths
 _TRIAL_FRAMES = 5 * FPS  # over which a gait's stride is measured
 _TRAVELS = 0.3  # metres, or metres a second of a loop, from which a clip is going somewhere
 _ASTRAY, _TURNED = 50, 60  # degrees
+_LIVELY = 0.2  # metres that some joint moves in any action
 _ATTEMPTS = 3
 
 
@@ -95,8 +96,8 @@ class _ClipMaker:
             motion = at_frame_rate(motion, FPS)
             if end and asks_to_turn(take.prompt):
                 end = end.moved(np.radians(90 * round(net_turn(motion) / 90)))
-            if not (take.is_new or take.seconds or motion.cycle or take.name in relations.originals):
-                motion = with_room_to_join(motion, start, end)
+            if not (take.seconds or motion.cycle or take.name in relations.originals):
+                motion = with_room_to_join(without_waiting(motion, start, end) if take.is_new else motion, start, end)
             motion = joined(motion, start, end, keeps_travel=take.speed is not None)
         own = {name: value for name in ("in_place", "root_motion") if (value := getattr(take, name)) is not None}
         self.motions[take.name] = replace(motion, **own) if own else motion
@@ -110,7 +111,7 @@ class _ClipMaker:
         return self._pipe.generate(request, **self._options).motions[0]
 
     def _generated(self, take: Clip, start: Motion | None, end: Motion | None) -> Motion:
-        """The first attempt that neither turns unasked nor goes astray; or else the best of a few."""
+        """The first attempt that does not turn unasked, go astray or stand idle; or else the best of a few."""
         request = replace(take.request(), size=size_of(self._character) if take.speed else 1)
         turns = asks_to_turn(take.prompt)
         if lead := self._relations.leads.get(take.name):
@@ -121,14 +122,18 @@ class _ClipMaker:
             request = replace(request, constraints=[KeepPace()])
         if request.segments[0].num_frames is None and self._pipe.repertoire is None:
             request = _paced(request, _USUAL_FRAMES)
+        free = request
         if start or end:
             poses = [each and (each.mirrored() if take.mirror else each) for each in (start, None if turns else end)]
             request = replace(request, constraints=[*request.constraints, Join(*poses)])
         attempts = []
         for seed in [take.seed, *np.random.default_rng(take.seed).integers(2**62, size=_ATTEMPTS - 1).tolist()]:
             motion = self._generate(replace(request, seed=seed))
-            if (fault := _fault(motion, request, turns)) <= 1:
+            stillness = 0 if take.loop or not (start or end) else _LIVELY / (1e-3 + movement(motion))
+            if (fault := max(stillness, _fault(motion, request, turns))) <= 1:
                 return motion
+            if stillness > 1:  # told to begin and end at rest, a model may never leave it
+                request = free
             attempts.append((fault, motion))
         return min(attempts, key=lambda attempt: attempt[0])[1]
 

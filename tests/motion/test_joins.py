@@ -7,7 +7,7 @@ from bodies import X, Y, length_error, pose, walk
 from mdm_diffusers import Motion
 from mdm_diffusers.motion import skeleton as sk
 from mdm_diffusers.motion.fingers import fingers_of, with_hands
-from mdm_diffusers.motion.joins import gap, joined, with_room_to_join, with_rotations
+from mdm_diffusers.motion.joins import gap, joined, with_room_to_join, with_rotations, without_waiting
 from mdm_diffusers.motion.kinematics import ANKLES, TOES, WRISTS
 from mdm_diffusers.motion.reaching import with_limbs_at
 from mdm_diffusers.motion.signals import ramp
@@ -74,3 +74,8 @@ def test_a_distant_pose_gets_time_and_a_near_one_does_not():
 def test_the_shortest_clips_join(frames):
     result = joined(swipe().cropped(0, frames), IDLE, IDLE.cropped(0, 1))
     assert max(gap(result.joints[frame], IDLE.joints[0]) for frame in (0, -1)) < 0.002
+
+
+def test_waiting_is_cut_only_at_a_join():
+    assert [len(without_waiting(swipe(), *ends).joints) for ends in ((None, None), (IDLE, None))] == [40, 25]
+    assert len(without_waiting(swipe(), IDLE, IDLE).joints) == 11

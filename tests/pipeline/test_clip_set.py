@@ -1,11 +1,12 @@
 """A manifest's clips, and the one file that holds them."""
 
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import torch
-from bodies import walk
+from bodies import turned, walk
 from characters import character, findings, play, points, skeleton
 from formats.test_export import distances
 from formats.test_fbx import blender  # noqa: F401
@@ -18,7 +19,7 @@ from mdm_diffusers.formats.gltf_file import Gltf
 from mdm_diffusers.formats.gltf_reader import clip_names, read_armature, read_clip
 from mdm_diffusers.motion.course import travel
 from mdm_diffusers.motion.joins import gap, joined
-from mdm_diffusers.motion.strides import left_lead
+from mdm_diffusers.motion.strides import from_left_footfall
 from mdm_diffusers.pipeline.clip_set import ClipWarning
 
 WALK = Clip("walk", "a person walks", seconds=1, loop=True, speed=1.5)
@@ -119,7 +120,7 @@ def test_a_blend_space_has_one_length_and_speed_and_each_loop_goes_its_way(pipe)
     assert len({len(motion.joints) for motion in motions.values()}) == 1
     for name, motion in motions.items():
         assert travel(motion) == pytest.approx((1.2 * motion.seconds, int(name)), abs=0.01)
-        assert left_lead(motion.joints, motion.cycle).argmax() == 0
+        torch.testing.assert_close(from_left_footfall(motion).joints, motion.joints)
 
 
 @pytest.mark.filterwarnings("ignore:The clip .* turns by")
@@ -156,3 +157,19 @@ def test_joins_hold_on_a_character_of_other_proportions_in_a_folder_too(tmp_path
         read_clip(read_armature(Gltf.read(tmp_path / f"set/{name}.glb")), name).world()[1] for name in motions
     )
     assert (stamp[[0, -1]] - idle[0]).norm(dim=-1).max() < 1e-4
+
+
+def test_a_take_that_spins_is_drawn_again_and_one_that_keeps_spinning_is_reported(pipe, monkeypatch):
+    standing, seeds = walk(1)[0].repeat(30, 1, 1), []
+    spinning = Motion(turned(standing, torch.linspace(0, 360, 30)))
+
+    def generate(request):
+        seeds.append(request.seed)
+        return SimpleNamespace(motions=[Motion(standing) if len(seeds) == 2 else spinning])
+
+    monkeypatch.setattr(pipe, "generate", generate)
+    assert torch.equal(generate_clips(pipe, [Clip("a", "jump", seed=7)])["a"].joints, standing)
+    assert generate_clips(pipe, [Clip("a", "spin jump", seed=7)])["a"] is spinning
+    with pytest.warns(ClipWarning, match=r"'a' turns by 3.. degrees"):
+        generate_clips(pipe, [Clip("a", "jump", seed=7)])
+    assert len(seeds) == 6 and seeds[:2] == seeds[3:5] and seeds[0] == 7 != seeds[1]

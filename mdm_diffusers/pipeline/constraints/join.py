@@ -13,9 +13,9 @@ from mdm_diffusers.motion.track import Track
 from mdm_diffusers.pipeline.constraints.steering import Peek, Steering
 from mdm_diffusers.request import Join
 
-_GIVEN_FRAMES = 2
+_GIVEN_FRAMES = 3
 _DRIFT = 0.35  # metres. A clip that travels less from a pose to the same pose is brought back to where it began.
-_SECONDS = 0.3  # that it takes to get from a pose into an action, or back
+_SECONDS = 0.15  # that it takes to get from a pose into an action, or back
 
 
 class JoinSteering(Steering[Join]):

@@ -9,7 +9,7 @@ from torch import Tensor
 from mdm_diffusers.motion import features as ft
 from mdm_diffusers.motion.motion import FPS, Motion
 from mdm_diffusers.motion.signals import blur
-from mdm_diffusers.motion.strides import left_lead
+from mdm_diffusers.motion.strides import left_lead, with_legs_apart
 from mdm_diffusers.motion.track import Track
 from mdm_diffusers.pipeline.constraints.steering import (
     SETTLED,
@@ -101,4 +101,7 @@ class PaceSteering(Steering[KeepPace]):
         return 0, -headings[1:].mean() if is_steady and abs(headings[-1]) < math.pi else 0.0
 
     def finish(self, motion: Motion) -> Motion:
-        return replanted(motion) if self._step else motion
+        if not (step := self._step):
+            return motion
+        is_sideways = abs(step.imag) > abs(step) / 2
+        return replanted(with_legs_apart(motion, (step.imag, step.real)) if is_sideways else motion)

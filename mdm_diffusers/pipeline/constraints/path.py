@@ -1,5 +1,6 @@
 """Following waypoints."""
 
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -48,3 +49,7 @@ class PathSteering(Steering[FollowPath]):
 
     def finish(self, motion: Motion) -> Motion:
         return replanted(motion)
+
+    def finish_played(self, motion: Motion) -> Motion:
+        """If the path decided the length, the motion ends on its last frame, and does not run on past the end."""
+        return replace(motion, tail=0) if [each.num_frames for each in self.plan.request.segments] == [None] else motion

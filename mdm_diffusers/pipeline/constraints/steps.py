@@ -8,14 +8,15 @@ from torch import Tensor
 from mdm_diffusers.motion import features as ft
 from mdm_diffusers.motion import skeleton as sk
 from mdm_diffusers.motion.rotations import yaw
-from mdm_diffusers.pipeline.constraints.steering import SETTLED, Peek, Steering
+from mdm_diffusers.pipeline.constraints.steering import Peek, Steering
 from mdm_diffusers.request import MatchSteps
 
 _LEGS = [sk.L_KNEE, sk.R_KNEE, *ft.CONTACT_JOINTS]
+_HOLD = 0.8  # the signal-to-noise ratio from which the model is left to make the steps its own
 
 
 class StepSteering(Steering[MatchSteps]):
-    """Until the timing is settled, the legs swing as the lead's do, but along this loop's own direction."""
+    """For all but the last steps, the legs swing as the lead's do, but along this loop's own direction."""
 
     def start(self, peek: Peek) -> None:
         lead, frames = self.constraint.lead, self.plan.frames
@@ -23,7 +24,7 @@ class StepSteering(Steering[MatchSteps]):
         self._lead = self.plan.model.representation.encode(lead.repeated(4).at(times))[frames : 2 * frames]
 
     def apply(self, prediction: Tensor, snr: float) -> None:
-        if snr < SETTLED:
+        if snr < _HOLD:
             own, theirs = (math.atan2(*each[:, ft.STEP].mean(dim=0).tolist()) for each in (prediction, self._lead))
             rotation = yaw(torch.tensor(own - theirs))
             for columns, first in ((ft.POSITIONS, 1), (ft.VELOCITIES, 0)):
