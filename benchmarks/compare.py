@@ -74,9 +74,10 @@ def main(
         trained = pool.train(paper, bench.styles)
         _finish(smoodi_trained)
         jobs += pool.score(smoodi, protocol)
-        write_report(search, judges, tuning, output / "search")
         _finish(trained)
         jobs += pool.score([*paper, *untrained_lines()], protocol)
+        write_report(search, judges, tuning, output / "search")
+        pool.rows([], protocol, controls=True)  # this process has nothing else to do
         _finish(jobs)
         report(pool, [*own, *paper, *smoodi, *untrained_lines()], protocol, output / "comparison")
 
