@@ -18,7 +18,7 @@ SEARCH = (
     Training(adapt_feed_forward=True),
     Training(prior="real"),
 )
-_STRENGTHS = (1.0, 0.7, 1.5)
+_STRENGTHS = (1.0, 1.5, 0.7)
 
 
 @dataclass(frozen=True)
