@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -16,7 +17,10 @@ FILE_NAMES = ("repertoire.json", "repertoire.safetensors")
 # Gives each text's states from the text encoder, (tokens, width).
 Encode = Callable[[Sequence[str]], Sequence[np.ndarray]]
 
-_FAMILIAR = 0.6  # the cosine to the nearest caption, below which a prompt is unfamiliar
+# A prompt is familiar if the mean cosine to its nearest captions, less a penalty for the share of its words that few
+# captions have, reaches a threshold; or if one caption says nearly the same.
+_NEIGHBOURS, _PENALTY, _COMMON, _FAMILIAR, _SAME = 20, 0.25, 20, 0.395, 0.85
+_LIKE_AN_ACTION = 0.55  # the least cosine to an action's caption at which a prompt takes that action's length
 _ALIKE = 0.8  # the cosine above which one caption stands for another
 _ACTION_MARGIN = 0.08  # a prompt is taken for an action unless another caption is nearer by this much
 _SUBJECT = re.compile(r"^(?:(?:an?|the|this|our) \w+|someone|somebody|person|he|she|they) (?:is |are )?(?=\w)")
@@ -49,17 +53,15 @@ class Match:
 
     Attributes:
         similarity: The cosine between it and the nearest training caption.
+        is_familiar: Whether it is near enough to the captions for the base to be trusted with it.
         action: The known action that it asks for, if it plainly asks for one.
         nearest: The three nearest known actions.
     """
 
     similarity: float
+    is_familiar: bool
     action: KnownAction | None
     nearest: tuple[KnownAction, ...]
-
-    @property
-    def is_familiar(self) -> bool:
-        return self.similarity >= _FAMILIAR
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,11 +71,13 @@ class Repertoire:
     Attributes:
         embeddings: (captions, width) from `embed`.
         owners: (captions,) the index of each caption's action, or -1 for a caption that describes something else.
+        stems: Those of the words that many captions have.
     """
 
     actions: tuple[KnownAction, ...]
     embeddings: np.ndarray
     owners: np.ndarray
+    stems: frozenset[str] = frozenset()
 
     @classmethod
     def of(cls, actions: Mapping[KnownAction, Sequence[str]], others: Sequence[str], encode: Encode) -> Self:
@@ -86,9 +90,12 @@ class Repertoire:
             embed([text for group in texts for text in group], encode), np.cumsum([*map(len, texts)])[:-1]
         )
         kept = [_spread(group, _ALIKE) for group in vectors[:-1]]
-        kept.append(_spread(vectors[-1][(vectors[-1] @ np.concatenate(kept).T).max(axis=1) < _ALIKE], _ALIKE - 0.05))
+        kept.append(_spread(vectors[-1][(vectors[-1] @ np.concatenate(kept).T).max(axis=1) < _ALIKE], _ALIKE - 0.07))
         owners = np.repeat([*range(len(actions)), -1], [*map(len, kept)])
-        return cls(tuple(actions), np.concatenate(kept), owners)
+        counts = Counter(stem for group in groups for text in group for stem in _stems(text))
+        common = frozenset(stem for stem, count in counts.items() if count >= _COMMON)
+        named = {stem for action in actions for text in action.wordings for stem in _stems(text)}
+        return cls(tuple(actions), np.concatenate(kept), owners, common | named)
 
     @classmethod
     def read(cls, folder: Path) -> Self | None:
@@ -97,9 +104,14 @@ class Repertoire:
         if not listing.is_file():
             return None
         try:
-            rows, stored = json.loads(listing.read_bytes())["actions"], load(arrays.read_bytes())
-            actions = tuple(KnownAction(**row | {"wordings": tuple(row["wordings"])}) for row in rows)
-            return cls(actions, _unit(stored["embeddings"].astype(np.float32)), stored["owners"])
+            listed, stored = json.loads(listing.read_bytes()), load(arrays.read_bytes())
+            actions = tuple(KnownAction(**row | {"wordings": tuple(row["wordings"])}) for row in listed["actions"])
+            return cls(
+                actions,
+                _unit(stored["embeddings"].astype(np.float32)),
+                stored["owners"],
+                frozenset(listed["stems"].split()),
+            )
         except (KeyError, TypeError, ValueError, OSError, SafetensorError):
             raise ValueError(f"{listing.name} or {arrays.name} is damaged. Copy or download it again.") from None
 
@@ -107,26 +119,37 @@ class Repertoire:
         """Embeddings are stored in 8 bits."""
         listing, arrays = (folder / name for name in FILE_NAMES)
         rows = ",\n".join(json.dumps(asdict(action), ensure_ascii=False) for action in self.actions)
-        listing.write_bytes(f'{{"actions": [\n{rows}\n]}}\n'.encode())
+        stems = json.dumps(" ".join(sorted(self.stems)))
+        listing.write_bytes(f'{{"actions": [\n{rows}\n],\n"stems": {stems}}}\n'.encode())
         scaled = self.embeddings * (127 / np.abs(self.embeddings).max(axis=1, keepdims=True))
         arrays.write_bytes(save({"embeddings": scaled.round().astype(np.int8), "owners": self.owners.astype(np.int16)}))
 
     def match(self, prompts: Sequence[str], encode: Encode) -> list[Match]:
         """Compare prompts, which hold no style tokens, with the training captions."""
         matches = []
-        for cosines in embed(prompts, encode) @ self.embeddings.T:
+        for prompt, cosines in zip(prompts, embed(prompts, encode) @ self.embeddings.T, strict=True):
             best = np.full(len(self.actions) + 1, -1.0)
             np.maximum.at(best, self.owners, cosines)
             order = np.argsort(-best[:-1])[:3]
             nearest = tuple(self.actions[index] for index in order)
-            is_plain = bool(nearest) and best[order[0]] >= max(_FAMILIAR, best[-1] - _ACTION_MARGIN)
-            matches.append(Match(float(best.max()), nearest[0] if is_plain else None, nearest))
+            is_plain = bool(nearest) and best[order[0]] >= max(_LIKE_AN_ACTION, best[-1] - _ACTION_MARGIN)
+            stems = _stems(prompt)
+            rare = len(stems - self.stems) / len(stems) if stems and self.stems else 0
+            support = np.sort(cosines)[-_NEIGHBOURS:].mean() - _PENALTY * rare
+            is_familiar = bool(support >= _FAMILIAR or best.max() >= _SAME)
+            matches.append(Match(float(best.max()), is_familiar, nearest[0] if is_plain else None, nearest))
         return matches
 
 
 def without_subject(text: str) -> str:
     """A caption or prompt without who does it. "A person" would make any two of them look alike."""
     return _SUBJECT.sub("", " ".join(text.lower().replace("_", " ").split())).rstrip(". ")
+
+
+def _stems(text: str) -> set[str]:
+    """The words that say what is done, without their endings."""
+    words = re.findall(r"\b(?!(?:the|his|her|its|and|their)\b)[a-z]{3,}", without_subject(text))
+    return {re.sub(r"(ing|ed|es|s|e)$", "", word) for word in words}
 
 
 def embed(texts: Sequence[str], encode: Encode) -> np.ndarray:

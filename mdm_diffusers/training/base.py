@@ -13,7 +13,7 @@ from mdm_diffusers.bundled import locate
 from mdm_diffusers.model.transformer import MDMTransformer
 from mdm_diffusers.motion import features as ft
 from mdm_diffusers.pipeline.pipeline import StylizedMotionPipeline
-from mdm_diffusers.pipeline.repertoire import Encode, Repertoire
+from mdm_diffusers.pipeline.repertoire import Repertoire
 from mdm_diffusers.pipeline.schedule import cosine_scheduler
 from mdm_diffusers.pipeline.text import encode_prompts, load_text_encoder
 from mdm_diffusers.training.base_data import base_examples
@@ -66,16 +66,15 @@ def train_base(config: BaseTrainingConfig) -> Path:
         model = _new_model(config, typical, list(states.values())).to(accelerator.device)
         run(_job(config, model, table, states, identity), config, accelerator)
         if accelerator.is_main_process:
-            if corpus:
-                repertoire_of(corpus, lambda texts: [each.float().numpy(force=True) for each in encode(texts)]).save(
-                    config.output
-                )
-            save_base(config, model.cpu())
+            repertoire = corpus and Repertoire.of(
+                corpus.actions, corpus.descriptions, lambda texts: _arrays(encode(texts))
+            )
+            save_base(config, model.cpu(), repertoire)
     return config.output
 
 
-def repertoire_of(corpus: Corpus, encode: Encode) -> Repertoire:
-    return Repertoire.of(corpus.actions, corpus.descriptions, encode)
+def _arrays(states: Sequence[Tensor]) -> list[np.ndarray]:
+    return [each.float().numpy(force=True) for each in states]
 
 
 def _new_model(config: BaseTrainingConfig, typical: Tensor, states: Sequence[Tensor]) -> MDMTransformer:
@@ -119,7 +118,7 @@ def _job(
     def loss(wrapped: nn.Module, batch: Batch) -> Tensor:
         losses = denoising_loss(wrapped, scheduler, batch, weights, 0 if is_paper else _STEP_WEIGHT)
         # A slash's errors are a hundred times an idle's, and would drown them.
-        return _soften(losses) if config.recipe == "open" else losses
+        return (losses + _SOFTENING).sqrt() if config.recipe == "open" else losses
 
     return Job(
         model,
@@ -133,10 +132,6 @@ def _job(
     )
 
 
-def _soften(losses: Tensor) -> Tensor:
-    return (losses + _SOFTENING).sqrt()
-
-
 def _optimizers(model: MDMTransformer, config: BaseTrainingConfig) -> list[torch.optim.Optimizer]:
     if config.recipe == "paper":
         return [torch.optim.AdamW(model.parameters(), config.learning_rate, weight_decay=0, fused=True)]
@@ -148,13 +143,13 @@ def _optimizers(model: MDMTransformer, config: BaseTrainingConfig) -> list[torch
     ]
 
 
-def save_base(config: BaseTrainingConfig, model: MDMTransformer) -> None:
+def save_base(config: BaseTrainingConfig, model: MDMTransformer, repertoire: Repertoire | None = None) -> None:
     """Save a pipeline named after its folder. Our recipes' weights are stored in float16, at half the size."""
     if config.recipe != "paper":
         model.half()
     model.register_to_config(name=config.output.resolve().name, fingerprint=model.compute_fingerprint())
     sampling = _SAMPLING[config.recipe]
     scheduler = cosine_scheduler(_TIMESTEPS[config.recipe])
-    StylizedMotionPipeline(model, scheduler, text_encoder_id=config.text_encoder, **sampling).save_pretrained(
-        config.output
-    )
+    pipe = StylizedMotionPipeline(model, scheduler, text_encoder_id=config.text_encoder, **sampling)
+    pipe.repertoire = repertoire
+    pipe.save_pretrained(config.output)
