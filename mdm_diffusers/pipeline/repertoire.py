@@ -19,7 +19,7 @@ Encode = Callable[[Sequence[str]], Sequence[np.ndarray]]
 
 # A prompt is familiar if the mean cosine to its nearest captions, less a penalty for the share of its words that few
 # captions have, reaches a threshold; or if one caption says nearly the same.
-_NEIGHBOURS, _PENALTY, _COMMON, _FAMILIAR, _SAME = 20, 0.25, 20, 0.395, 0.85
+_NEIGHBOURS, _PENALTY, _COMMON, _FAMILIAR, _SAME = 20, 0.25, 20, 0.38, 0.85
 _LIKE_AN_ACTION = 0.55  # the least cosine to an action's caption at which a prompt takes that action's length
 _ALIKE = 0.8  # the cosine above which one caption stands for another
 _ACTION_MARGIN = 0.08  # a prompt is taken for an action unless another caption is nearer by this much

@@ -44,6 +44,11 @@ def _third_person(verb: str) -> str:
     return f"{verb}es" if verb.endswith(("ch", "sh", "s", "o", "x")) else f"{verb}s"
 
 
+def does(phrase: str) -> str:
+    """A phrase whose verbs are marked, such as `walk* and turn*`, in the third person."""
+    return re.sub(r"(\w+)\*", lambda verb: _third_person(verb[1]), phrase)
+
+
 def _gerund(verb: str) -> str:
     if verb.endswith("ie"):
         return f"{verb[:-2]}ying"

@@ -429,7 +429,10 @@ def test_a_sets_columns_are_the_manifests_and_follow_a_renamed_clip(visit, pipe,
 
 def test_known_and_taught_actions_are_suggested_and_others_get_a_warning(visit, studio, pipe, runs, files, monkeypatch):
     jump = KnownAction("jump", "Moves", 1.5, True, False, ("jump",))
-    knows = lambda prompts, _: [Match(*(1, jump) if each == "jump" else (0, None), (jump,)) for each in prompts]  # noqa: E731
+
+    def knows(prompts, _):
+        return [Match(*(1, True, jump) if each == "jump" else (0, False, None), (jump,)) for each in prompts]
+
     monkeypatch.setattr(studio.engine._pipe, "repertoire", SimpleNamespace(actions=(jump,), match=knows))
     page = visit(prompt="flibbertigibbet", seconds="")
     assert 'The nearest known actions are "jump"' in page.text_content("#message.warning")

@@ -158,7 +158,7 @@ def _over_gaits(
     gestures = [cmu.by_rule[label] for label in ("raise left", "raise right", "raise both", "spread")]
     for action in (action for action in actions.values() if action.over_gait and by_action[action.name]):
         group, plain = by_action[action.name], captions_of(action)
-        gestures += [group] * (1 + len(plain) // 60)
+        gestures += [group] * (1 + len(plain) // 130)
         for name in GAITS:
             gaits = [each for each in by_action[name] if each.play == "cycle"] or by_action[name]
             for _ in range(2):
