@@ -24,12 +24,15 @@ from baselines.workers import Workers
 from mdm_diffusers.bundled import DEFAULT_MODEL
 from mdm_diffusers.cli.main import plain_errors
 from mdm_diffusers.evaluation.assets import OurAssets
+from mdm_diffusers.evaluation.jobs import run_table
 from mdm_diffusers.evaluation.protocol import EIGHT_STYLES, Protocol
 from mdm_diffusers.evaluation.report import write_report
-from mdm_diffusers.evaluation.results import Row
+from mdm_diffusers.evaluation.results import Row, against_base
+from mdm_diffusers.evaluation.table import standard_entries
 from mdm_diffusers.files import atomic_path
 
 _PROTOCOL = Protocol(action_repeats=2, walks=4, batch_size=128)
+_FIDELITY = 0.9  # of the base's R-precision
 
 
 def main(
@@ -58,28 +61,29 @@ def main(
     judges = OurAssets(assets)
     bench = Bench(judges, model, output, judges.styles(protocol.styles))
     tuning = replace(protocol, split="validation", styles=search_styles, action_repeats=0, walks=0)
-    own, smoodi, searched = own_lines(adapters), smoodi_lines(smoodi_steps), paper_lines(SEARCH)
+    own, searched = own_lines(adapters), paper_lines(SEARCH)
+    smoodi, untrained = smoodi_lines(smoodi_steps), untrained_lines()
     with closing(Workers(bench, workers)) as pool:
         # The workers take jobs in order, so those that others wait for come before those that only fill the time.
         smoodi_trained = pool.train(smoodi, bench.styles)
-        jobs = pool.score(own[:2], protocol)
         trained = pool.train(searched, tuning.styles)
-        jobs += pool.score(own[2:], protocol)
+        jobs = pool.score(untrained[:1], protocol)
         _finish(trained)
-        tuned = pool.score([*own[:2], *searched], tuning)
-        jobs += pool.score(untrained_lines()[:2], protocol)
+        tuned = pool.score([own[0], *searched], tuning)
+        jobs += pool.score(own, protocol)
         _finish(tuned)
-        search = pool.rows([*own[:2], *searched], tuning)
-        paper = paper_lines(best_trainings(search)[:finalists])
+        search = pool.rows([own[0], *searched], tuning)
+        paper = best_lines(search, finalists)
         trained = pool.train(paper, bench.styles)
         _finish(smoodi_trained)
         jobs += pool.score(smoodi, protocol)
         _finish(trained)
-        jobs += pool.score([*paper, *untrained_lines()], protocol)
+        jobs += pool.score([*paper, *untrained], protocol)
         write_report(search, judges, tuning, output / "search")
-        pool.rows([], protocol, controls=True)  # this process has nothing else to do
+        controls = run_table(standard_entries(judges, None), judges, protocol, output, workers=1)
         _finish(jobs)
-        report(pool, [*own, *paper, *smoodi, *untrained_lines()], protocol, output / "comparison")
+        rows = pool.rows([*own, *paper, *smoodi, *untrained], protocol)
+    report(against_base([*controls, *rows], judges), judges, protocol, output / "comparison")
 
 
 def _finish(jobs: Sequence[Future[None]]) -> None:
@@ -88,29 +92,37 @@ def _finish(jobs: Sequence[Future[None]]) -> None:
         print(f"A job failed: {error!r}\n{error.__cause__ or ''}", file=sys.stderr)
 
 
-def best_trainings(search: Sequence[Row]) -> list[Training]:
-    """The paper's ways of training, from the most style at our R-precision to the least."""
-    rows = {row.name: row for row in search}
-    curves = {each: [rows[line.name] for line in paper_lines([each]) if line.name in rows] for each in SEARCH}
-    return sorted(SEARCH, key=lambda each: -findings.at_equal_text(rows[OURS], rows[BASE], curves[each]))
+def best_lines(search: Sequence[Row], count: int) -> list[Line]:
+    """The curves of the `count` ways of training with the most style at `_FIDELITY`.
+
+    The first line is the best one's point that is nearest to that fidelity, and is measured in full.
+    """
+    base, rows = search[0], {row.name: row for row in search}
+    fidelity = _FIDELITY * findings.precision(base)
+
+    def style(training: Training) -> float:
+        return findings.at_fidelity(
+            fidelity, base, [rows[line.name] for line in paper_lines([training]) if line.name in rows]
+        )
+
+    best = sorted(SEARCH, key=style, reverse=True)[:count]
+    main = min(paper_lines(best[:1]), key=lambda line: abs(findings.precision(rows[line.name]) - fidelity))
+    return [replace(main, brief=False), *(line for line in paper_lines(best) if line != main)]
 
 
-def report(pool: Workers, lines: Sequence[Line], protocol: Protocol, folder: Path) -> None:
-    rows = pool.rows(lines, protocol, controls=True)
-    named, curves = {row.name: row for row in rows}, defaultdict(list)
+def report(rows: Sequence[Row], assets: OurAssets, protocol: Protocol, folder: Path) -> None:
+    curves = defaultdict(list)
     for row in rows:
         if row.series not in (None, BASE, OURS):
             curves[PAPER if row.series.startswith(PAPER) else row.series].append(row)
-    base, ours, half = (named[line.name] for line in lines[:3])
+    base, ours, half = (row for row in rows if row.series in (BASE, OURS))
     text = findings.equal_text_table(ours, base, curves)
     if protocol.walks:
         ways = (f"{findings.share_of_the_way(base, half, ours, t):.0%} in {t}" for t in ("speed", "posture"))
         text += f"\nStrength 0.5 goes this far from the base's walk to that at strength 1: {', '.join(ways)}.\n"
     order = [row.series for row in rows]  # a curve joins its rows in their order
-    ordered = sorted(
-        rows, key=lambda row: (order.index(row.series), -row.figures["r_precision_3"][0] * bool(row.series))
-    )
-    write_report(ordered, pool.assets, protocol, folder)
+    ordered = sorted(rows, key=lambda row: (order.index(row.series), -findings.precision(row) * bool(row.series)))
+    write_report(ordered, assets, protocol, folder)
     with atomic_path(folder / "findings.md") as draft:
         draft.write_text(text, encoding="utf-8", newline="\n")
     findings.write_side_by_side([base, ours, *(curve[0] for curve in curves.values())], folder / "methods")

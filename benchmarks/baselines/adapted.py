@@ -4,11 +4,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
+import torch
+
 from baselines.bench import CROP_FRAMES, Bench, Method
 from mdm_diffusers import Motion, StyleTrainingConfig
 from mdm_diffusers.evaluation.assets import digest
 from mdm_diffusers.evaluation.systems import adapter_folder, adapter_tempo
-from mdm_diffusers.styles.adapter_file import WEIGHT_NAME
+from mdm_diffusers.request import Request, Segment
+from mdm_diffusers.styles.adapter_file import WEIGHT_NAME, read_adapter
 from mdm_diffusers.training.loop import training_run
 from mdm_diffusers.training.prior import prior_examples
 from mdm_diffusers.training.style import train_adapter
@@ -27,9 +30,9 @@ class Adapted(Method):
     def generate(
         self, bench: Bench, prompts: list[str], lengths: list[int], style: str, seed: int, **options: Any
     ) -> list[Motion]:
-        bench.pipe.load_lora_weights(self.file(bench, style))
-        bench.pipe.set_adapters(bench.pipe.get_active_adapters(), self.strength)
-        return bench.sample(prompts, lengths, seed, output_type="motion", **options)
+        styles = {read_adapter(self.file(bench, style))[0]: self.strength}
+        requests = [Request([Segment(*each, styles)]) for each in zip(prompts, lengths, strict=True)]
+        return bench.pipe.generate(requests, torch.Generator().manual_seed(seed), **options).motions
 
 
 @dataclass(frozen=True)

@@ -56,10 +56,10 @@ class Bench:
         features = example.features[(start + torch.arange(frames)) % len(example.features)]
         return model.normalize(features.to(model.device))[None], example.captions[0]
 
-    def sample(self, prompts: list[str], lengths: list[int], seed: int, **options: Any) -> Any:
-        """By default, raw features. Every method draws the same noise from a seed."""
+    def sample(self, prompts: list[str], lengths: list[int], seed: int, **options: Any) -> Tensor:
+        """Raw features. Every method draws the same noise from a seed."""
         generator = torch.Generator().manual_seed(seed)
-        return self.pipe(prompts, lengths, generator=generator, **{"output_type": "pt"} | options).motions
+        return self.pipe(prompts, lengths, generator=generator, output_type="pt", **options).motions
 
     def finished(self, features: Tensor) -> Motion:
         """Raw features (frames, 263) as the pipeline would hand them to a user."""
@@ -112,10 +112,7 @@ class OnBench:
         return self.method.tempo(self.bench, style)
 
     def __call__(self, prompts: list[str], lengths: list[int], style: str, seed: int) -> list[Motion]:
-        try:
-            output = self.method.generate(self.bench, prompts, lengths, style, seed)
-        finally:
-            self.bench.pipe.unload_lora_weights()
+        output = self.method.generate(self.bench, prompts, lengths, style, seed)
         if isinstance(output, Tensor):
             return [self.bench.finished(row[:length]) for row, length in zip(output.cpu(), lengths, strict=True)]
         return output

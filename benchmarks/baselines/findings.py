@@ -23,20 +23,23 @@ def style_at(points: Sequence[tuple[float, float]], fidelity: float) -> float:
     return float(np.interp(fidelity, [x for x, _ in best], [y for _, y in best]))
 
 
-def at_equal_text(ours: Row, base: Row, curve: Sequence[Row], figure: str = "sra_1") -> float:
-    """A `figure` of a method where its R-precision is ours. Its curve starts at the base, which is strength 0."""
-    points = [(row.figures["r_precision_3"][0], row.figures[figure][0]) for row in (base, *curve)]
-    return style_at(points, ours.figures["r_precision_3"][0])
+def at_fidelity(fidelity: float, base: Row, curve: Sequence[Row]) -> float:
+    """A method's top 1 at an R-precision. Its curve starts at the base, which is strength 0."""
+    return style_at([(precision(row), row.figures["sra_1"][0]) for row in (base, *curve)], fidelity)
+
+
+def precision(row: Row) -> float:
+    return row.figures["r_precision_3"][0]
 
 
 def equal_text_table(ours: Row, base: Row, curves: dict[str, list[Row]]) -> str:
     """Markdown: each method's top 1 where it follows the text as well as `ours` does, and ours as a multiple of it."""
     lines = []
     for name, curve in curves.items():
-        found, fidelities = at_equal_text(ours, base, curve), [row.figures["r_precision_3"][0] for row in curve]
+        found, fidelities = at_fidelity(precision(ours), base, curve), [*map(precision, curve)]
         ratio = f"{ours.figures['sra_1'][0] / found:.2f}" if found else ""
         lines.append([name, f"{min(fidelities):.3f} to {max(fidelities):.3f}", f"{found:.1%}", ratio])
-    title = f"## At our R-precision, {ours.figures['r_precision_3'][0]:.3f}"
+    title = f"## At our R-precision, {precision(ours):.3f}"
     return f"{title}\n\n{grid(['', 'Its R-precision', 'Its top 1', 'Ours / that'], lines)}\n"
 
 

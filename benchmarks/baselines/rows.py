@@ -1,13 +1,14 @@
 """The rows of the comparison, and the search for the paper's method's best settings."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from baselines.adapted import LoraMdm, Ours, Training
 from baselines.bench import Method, Plain
 from baselines.momo import MoMo
 from baselines.smoodi import SMooDi
+from mdm_diffusers.evaluation.protocol import Protocol
 
 BASE, OURS, PAPER = "Base", "Ours", "LoRA-MDM"
 MOMO, SMOODI = "MoMo (our reimplementation)", "SMooDi (our reimplementation)"
@@ -23,11 +24,15 @@ _STRENGTHS = (1.0, 1.5, 0.7)
 
 @dataclass(frozen=True)
 class Line:
-    """A row to measure. Those of a `series` make a curve."""
+    """A row to measure. Those of a `series` make a curve, and a `brief` one is measured on captions alone."""
 
     series: str
     method: Method
     detail: str = ""
+    brief: bool = False
+
+    def measured_by(self, protocol: Protocol) -> Protocol:
+        return replace(protocol, action_repeats=0, walks=0) if self.brief else protocol
 
     @property
     def name(self) -> str:
@@ -41,7 +46,7 @@ def own_lines(adapters: str | Path) -> list[Line]:
 def paper_lines(trainings: Sequence[Training]) -> list[Line]:
     """A curve over strengths for each way of training."""
     return [
-        Line(f"{PAPER} ({training})", LoraMdm(strength, training), f"strength {strength:g}")
+        Line(f"{PAPER} ({training})", LoraMdm(strength, training), f"strength {strength:g}", brief=True)
         for strength in _STRENGTHS
         for training in trainings
     ]
@@ -49,14 +54,14 @@ def paper_lines(trainings: Sequence[Training]) -> list[Line]:
 
 def untrained_lines() -> list[Line]:
     return [
-        Line("Prompting", Plain(" in {style} style.")),
         Line(MOMO, MoMo((0.5, 1), (0.1, 0.4), own_prompt=True)),
-        Line(MOMO, MoMo((0.8, 1), own_prompt=True, rotary=True), "weaker"),
+        Line("Prompting", Plain(" in {style} style.")),
+        Line(MOMO, MoMo((0.8, 1), own_prompt=True, rotary=True), "weaker", brief=True),
     ]
 
 
 def smoodi_lines(steps: int) -> list[Line]:
     return [
         Line(SMOODI, SMooDi(steps, 1.5, 1.0, 1.0)),
-        Line(SMOODI, SMooDi(steps, 1.5, 0.3, 1.0), "weaker"),
+        Line(SMOODI, SMooDi(steps, 1.5, 0.3, 1.0), "weaker", brief=True),
     ]

@@ -14,10 +14,9 @@ import torch
 from baselines.bench import Bench, Method, OnBench
 from baselines.rows import BASE, Line
 from mdm_diffusers.evaluation.assets import OurAssets
-from mdm_diffusers.evaluation.jobs import Entry, do_job, job_paths, run_table
+from mdm_diffusers.evaluation.jobs import Entry, do_job, job_paths, load_row
 from mdm_diffusers.evaluation.protocol import Protocol
 from mdm_diffusers.evaluation.results import Row
-from mdm_diffusers.evaluation.table import standard_entries
 
 _own: dict[str, Bench] = {}
 
@@ -46,20 +45,19 @@ class Workers:
 
     def score(self, lines: Sequence[Line], protocol: Protocol) -> list[Future[None]]:
         """Start scoring every seed of the lines, whose weights must be there."""
-        paths = job_paths([_entry(line, self.bench) for line in lines], self.assets, protocol, self.bench.output)
         return [
             self._submit(path, f"Scored {line.name}, {protocol.split} seed {seed}", _score, line, protocol, seed, path)
-            for line, its in zip(lines, paths, strict=True)
-            for seed, path in enumerate(its)
+            for line in lines
+            for seed, path in enumerate(self.paths(line, protocol))
         ]
 
-    def rows(self, lines: Sequence[Line], protocol: Protocol, controls: bool = False) -> list[Row]:
-        """The rows of those lines that are finished; with `controls`, after those of real motion and the controls."""
-        entries = [_entry(line, self.bench) for line in lines]
-        paths = job_paths(entries, self.assets, protocol, self.bench.output)
-        finished = [entry for entry, its in zip(entries, paths, strict=True) if all(map(Path.exists, its))]
-        first = standard_entries(self.assets, None) if controls else []
-        return run_table([*first, *finished], self.assets, protocol, self.bench.output, workers=1)
+    def paths(self, line: Line, protocol: Protocol) -> list[Path]:
+        return job_paths([_entry(line, self.bench)], self.assets, line.measured_by(protocol), self.bench.output)[0]
+
+    def rows(self, lines: Sequence[Line], protocol: Protocol) -> list[Row]:
+        """The rows of those lines that are finished."""
+        finished = [line for line in lines if all(map(Path.exists, self.paths(line, protocol)))]
+        return [load_row(_entry(line, self.bench), self.paths(line, protocol), self.assets) for line in finished]
 
     def close(self) -> None:
         if self._pool:
@@ -96,4 +94,4 @@ def _train(method: Method, style: str) -> None:
 
 
 def _score(line: Line, protocol: Protocol, seed: int, path: Path) -> None:
-    do_job((_entry(line, _own["bench"]), protocol, seed, path), _own["bench"].assets)
+    do_job((_entry(line, _own["bench"]), line.measured_by(protocol), seed, path), _own["bench"].assets)

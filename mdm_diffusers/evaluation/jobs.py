@@ -26,7 +26,7 @@ from mdm_diffusers.evaluation.assets import (
 from mdm_diffusers.evaluation.base_report import score_base_seed
 from mdm_diffusers.evaluation.cases import draw_cases
 from mdm_diffusers.evaluation.protocol import JOBS_NAME, Protocol
-from mdm_diffusers.evaluation.results import Row, Run
+from mdm_diffusers.evaluation.results import Row, Run, against_base
 from mdm_diffusers.evaluation.scoring import System, score_seed
 from mdm_diffusers.motion.motion import Motion
 
@@ -67,12 +67,11 @@ def run_table(
     done = _spread([*pending.values()], assets, count) if count > 1 else map(do_job, pending.values(), repeat(assets))
     for _ in tqdm(done, "Scoring", len(pending), disable=None if pending else True):
         pass
-    rows = [
-        Row(entry.name, [_load(path).completed(assets) for path in its], entry.series, entry.is_base)
-        for entry, its in zip(entries, paths, strict=True)
-    ]
-    base = next((row for row in rows if row.is_base), None)
-    return [row.against(base, assets) if base else row for row in rows]
+    return against_base([load_row(entry, its, assets) for entry, its in zip(entries, paths, strict=True)], assets)
+
+
+def load_row(entry: Entry, paths: Sequence[Path], assets: Assets) -> Row:
+    return Row(entry.name, [_load(path).completed(assets) for path in paths], entry.series, entry.is_base)
 
 
 def job_paths(entries: Sequence[Entry], assets: Assets, protocol: Protocol, output: Path) -> list[list[Path]]:

@@ -95,6 +95,12 @@ class Row:
         return dict(sorted(kept.items(), key=lambda each: each[1]))
 
 
+def against_base(rows: Sequence[Row], assets: Assets) -> list[Row]:
+    """The rows, compared with the base if it is one of them."""
+    base = next((row for row in rows if row.is_base), None)
+    return [row.against(base, assets) if base else row for row in rows]
+
+
 def _kept(run: Run, base: Mapping[str, float]) -> dict[str, float]:
     return {
         kept: run.figures[name] / base[name] for name, kept in _SHARES.items() if base.get(name) and name in run.figures

@@ -128,7 +128,7 @@ def test_the_command_tunes_then_compares_and_does_nothing_twice(bench, folder, t
     arguments = (folder, tmp_path, bench.model, str(tmp_path / "ours"), 1, protocol, STYLES[:1], 1, 1)
     compare.main(*arguments)
     search, rows = (json.loads((tmp_path / name / "results.json").read_text()) for name in ("search", "comparison"))
-    assert search["protocol"]["split"] == "validation" and len(search["rows"]) == 4
+    assert search["protocol"]["split"] == "validation" and len(search["rows"]) == 3
     series = [row["series"] for row in rows["rows"][3:]]
     assert series[:3] == ["Base", "Ours", "Ours"] and len(series) == 9 and series[3].startswith("LoRA-MDM (1 steps")
     assert "| LoRA-MDM |" in (tmp_path / "comparison/findings.md").read_text()
