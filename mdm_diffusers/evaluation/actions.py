@@ -25,7 +25,7 @@ def jumps(body: Body) -> bool:
 def squats(body: Body) -> bool:
     low = body.pelvis.argmin()
     sinks = body.pelvis[: low + 1].max() - body.pelvis[low] > 0.2
-    return sinks and 0.2 < body.pelvis[low] < 0.65 and body.head.min() > 0.5 and body.distance < 1
+    return bool(sinks and 0.2 < body.pelvis[low] < 0.65 and body.head.min() > 0.5 and body.distance < 1)
 
 
 def raises(body: Body, side: int) -> bool:
@@ -97,7 +97,7 @@ EVERYDAY: dict[str, Test] = {
     "block": blocks,
     "fall": falls,
     "get up": gets_up,
-    "crawl": lambda body: np.median(body.head) < 0.85 and body.distance > 0.5,
+    "crawl": lambda body: bool(np.median(body.head) < 0.85 and body.distance > 0.5),
     "stand": lambda body: body.top_speed < 0.3 and np.ptp(body.pelvis) < 0.08 and body.ankles.max() < 0.2,
     **_sided(LEFT, "left", "counterclockwise"),
     **_sided(RIGHT, "right", "clockwise"),
@@ -115,7 +115,7 @@ def circles_arms(body: Body) -> bool:
     around = np.stack([body.hands_ahead, body.hands_up, body.hands_out], axis=-1)
     around -= around.mean(axis=0)
     areas = size(np.cross(around[:-1], around[1:]).sum(axis=0)) / 2
-    return areas.max() > 0.5 and body.distance < 1
+    return bool(areas.max() > 0.5 and body.distance < 1)
 
 
 def rests_hands_on_hips(body: Body) -> bool:
@@ -126,7 +126,7 @@ def rests_hands_on_hips(body: Body) -> bool:
 def zigzags(body: Body) -> bool:
     """It gets ahead while it veers to one side, to the other, and back."""
     aside = body.ground @ np.cross([0, 1, 0], body.ground[-1] - body.ground[0]) / max(body.distance, 1e-9)
-    return body.distance > 1.5 and swings(aside, 0.2) >= 3
+    return bool(body.distance > 1.5 and swings(aside, 0.2) >= 3)
 
 
 def climbs_stairs(body: Body) -> bool:
@@ -137,7 +137,9 @@ def swings_golf_club(body: Body) -> bool:
     """The hands stay together, and go from low down to the shoulders' height."""
     height = body.hands_up.mean(axis=1)
     together = np.quantile(body.hands_apart, 0.7) < 0.25
-    return together and height.min() < -0.35 and height.max() > -0.1 and body.hand_speed.max() > 2 and body.distance < 1
+    return bool(
+        together and height.min() < -0.35 and height.max() > -0.1 and body.hand_speed.max() > 2 and body.distance < 1
+    )
 
 
 def dribbles(body: Body) -> bool:

@@ -77,7 +77,7 @@ def score_seed(system: System | None, assets: Assets, protocol: Protocol, seed: 
         for each, motion in zip(outputs, motions, strict=True)
     ]
     places = metrics.ranks(assets.classifier.score(features), torch.tensor([assets.labels[c.style] for c in cases]))
-    records = [
+    records: list[dict[str, Any]] = [
         {"kind": case.kind, "prompt": case.prompt, "style": case.style, "action": case.action, "rank": system and place}
         | (_verdicts(case, motion, tempos[case.style]) if case.kind == "action" else {})
         for case, motion, place in zip(cases, motions, places.tolist(), strict=True)
