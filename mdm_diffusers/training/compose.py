@@ -30,6 +30,7 @@ from mdm_diffusers.motion.signals import blur, peak, ramp
 
 _ARM_BONES = [*LIMB_HINGES[2:], *WRISTS]
 _MAX_POSES, _NEIGHBOURS = 3000, 6
+_MAX_STOOP = 0.25  # metres by which the neck moves while the arms are at work: a person straightens up to reach
 
 
 class Composer:
@@ -122,12 +123,14 @@ def _compose(own: Tensor, theirs: Tensor, neutral: Tensor, idle: Tensor, arms_fr
     # The change from the usual pose to the style's turns with the body, and shrinks when it is not upright.
     lean = (_body_frame(own) @ _body_frame(usual).T)[:, None]
     change = rotate(lean, roma.rotmat_to_rotvec(arc(plain + 1e-6, wanted + 1e-6)))
-    styled = rotate(roma.rotvec_to_rotmat(change * (0.5 + 0.5 * upright)), bones)
+    stoop = (theirs.mean(dim=0) - usual)[sk.NECK].norm()
+    amount = 1 if arms_free else (_MAX_STOOP / stoop).clamp(max=1)
+    styled = rotate(roma.rotvec_to_rotmat(amount * change * (0.5 + 0.5 * upright)), bones)
     if arms_free:  # or a walk would have two sways; but a strike needs all of its twist
         styled = torch.lerp(styled, wanted, 0.5 * upright)
     styled[:, _ARM_BONES] = torch.lerp(bones[:, _ARM_BONES], wanted[:, _ARM_BONES], idle.repeat(1, 2)[..., None])
 
-    pelvis = own[:, sk.PELVIS] + (theirs - usual)[:, sk.PELVIS] * upright[:, 0]
+    pelvis = own[:, sk.PELVIS] + amount * (theirs - usual)[:, sk.PELVIS] * upright[:, 0]
     stance = (theirs - usual)[:, ANKLES].mean(dim=0) * torch.tensor([1, 0, 1]) * upright.mean()
     styled[:, LIMBS[:2, 1:]] = bones[:, LIMBS[:2, 1:]]
     legs = sk.bones_to_joints(pelvis, sk.with_canonical_lengths(styled))[:, LIMBS[:2]]

@@ -178,15 +178,18 @@ class StyleTrainingConfig(LoopConfig):
         "fast": {
             "steps": 150, "batch_size": 8, "learning_rate": 7e-3, "prior_weight": 1.0, "crop_frames": 64,
             "prior_in_style": True, "anchor": True, "token": False, "adapt_output": True, "adapt_feed_forward": True,
-            "adapt_frames": True,
+            "adapt_frames": True, "adapt_cross_attention": False,
         },
         "paper": {
             "steps": 4000, "batch_size": 200, "learning_rate": 1e-5, "prior_weight": 1.0, "crop_frames": 196,
             "prior_in_style": False, "anchor": False, "token": True, "rank": 5, "adapt_output": False,
-            "adapt_feed_forward": False, "adapt_frames": False, "train_timesteps": 1000, "tempo": 1.0,
+            "adapt_feed_forward": False, "adapt_frames": False, "adapt_cross_attention": True,
+            "train_timesteps": 1000, "tempo": 1.0,
         },
     }  # fmt: skip
-    ACTION_RECIPE: ClassVar = {"learning_rate": 3e-3, "prior_weight": 4.0, "crop_frames": 120}  # in place of fast's
+    ACTION_RECIPE: ClassVar = {  # in place of the fast recipe's values
+        "learning_rate": 3e-3, "prior_weight": 4.0, "crop_frames": 120, "adapt_cross_attention": True,
+    }  # fmt: skip
     RESULTS: ClassVar = ("pytorch_lora_weights.safetensors", "README.md", "preview.gif")
 
     name: tuple[str, ...]
@@ -211,6 +214,8 @@ class StyleTrainingConfig(LoopConfig):
     """Adapt the query projections, beside keys and values."""
     adapt_output: RecipeBool = _FROM_RECIPE
     """Adapt the attention's output projections, as the paper's code does."""
+    adapt_cross_attention: RecipeBool = _FROM_RECIPE
+    """Adapt the attention to the text, beside the self-attention."""
     adapt_feed_forward: RecipeBool = _FROM_RECIPE
     """Adapt the feed-forward blocks."""
     adapt_frames: RecipeBool = _FROM_RECIPE

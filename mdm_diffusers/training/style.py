@@ -124,7 +124,7 @@ def train_adapter(
 
 def _optimizer(weights: Sequence[Tensor], config: StyleTrainingConfig) -> torch.optim.Optimizer:
     if config.anchor and config.recipe == "fast":
-        options: dict[str, Any] = {"momentum": 0.85, "adjust_lr_fn": "match_rms_adamw"}
+        options: dict[str, Any] = {"momentum": 0.85, "ns_steps": 3, "adjust_lr_fn": "match_rms_adamw"}
         return torch.optim.Muon(weights, config.learning_rate, weight_decay=0, **options)
     return torch.optim.AdamW(weights, config.learning_rate, weight_decay=0, foreach=True)
 
@@ -145,6 +145,7 @@ def _new_token(name: str, vocabulary: Tensor) -> Tensor:
 @torch.no_grad()
 def _add_lora(model: MDMTransformer, config: StyleTrainingConfig) -> LoraConfig:
     targets = ["to_k", "to_v"] + ["to_q"] * config.adapt_q + ["to_out"] * config.adapt_output
+    targets = targets if config.adapt_cross_attention else [f"self_attn.{name}" for name in targets]
     targets += ["linear1", "linear2"] * config.adapt_feed_forward + ["proj_in", "proj_out"] * config.adapt_frames
     width = sum(sum(layer.weight.shape) for name, layer in model.named_modules() if name.endswith(tuple(targets)))
     rank = config.rank or max(1, min(_MAX_RANK, _MAX_BYTES // (2 * width)))  # two bytes a weight

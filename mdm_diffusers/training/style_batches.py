@@ -6,8 +6,10 @@ need not learn each action again from a few samples.
 """
 
 import copy
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
+from types import SimpleNamespace
 from typing import NamedTuple
 
 import numpy as np
@@ -17,6 +19,7 @@ from peft.tuners.lora import LoraLayer
 from torch import Tensor
 
 from mdm_diffusers.model.kernels import replaced
+from mdm_diffusers.model.transformer import MDMTransformer
 from mdm_diffusers.motion import features as ft
 from mdm_diffusers.pipeline.pipeline import StylizedMotionPipeline
 from mdm_diffusers.styles.prompts import token_of, with_styles
@@ -37,15 +40,23 @@ _TEXT_DROPOUT = 0.3  # guidance magnifies the unconditional pass's errors as muc
 
 
 class _Item(NamedTuple):
-    """An example as it is `shown`, and its `plain` twin.
-
-    In the `anchored` features, the target is the base's prediction for the twin plus `factor` times their difference.
-    """
+    """An example as it is `shown`, and the `plain` one whose prediction by the base anchors its target."""
 
     shown: Example
     plain: Example
-    anchored: slice
-    factor: float = 1
+    factor: float = 1  # by which the target differs more from the plain example than the shown one does
+
+    def target(self, shown: Tensor, plain: Tensor, prediction: Tensor) -> Tensor:
+        """From the two examples' samples (frames, 263), and the base's prediction for the plain one."""
+        if isinstance(self.plain, PriorExample):
+            return prediction + self.factor * (shown - plain)
+        if not isinstance(self.plain, CourseExample):
+            return shown
+        # The two are not in step, so only the turns and the means compare. Guidance would overshoot unanchored ones.
+        error = (prediction - plain)[: len(self.plain.features)]
+        target = shown + error.mean(dim=0)
+        target[:, ft.TURN] = prediction[:, ft.TURN]
+        return target
 
 
 class StyleBatches:
@@ -62,6 +73,8 @@ class StyleBatches:
         self._config, self._model, self._scheduler, self._lessons = config, pipe.transformer, scheduler, lessons
         self._layers = [layer for layer in self._model.modules() if isinstance(layer, LoraLayer)]
         self._states = _TextStates(pipe, {token_of(name): token for name, token in tokens.items()})
+        self._device = self._model.device
+        self._on_cpu = SimpleNamespace(device=torch.device("cpu"), normalize=self._model.normalize)
         self._composed: dict[tuple[str, int], Tensor] = {}
         self._lowest = 0
         if config.recipe == "fast":  # sampling never visits the lowest timesteps
@@ -95,19 +108,18 @@ class StyleBatches:
         )
 
     def _clip_item(self, name: str, example: Example) -> _Item:
-        if isinstance(example, CourseExample):  # its legs are the style's own, but it turns when the base would
-            return _Item(self._worded(example, name), replace(example, features=example.guide), ft.TURN)
-        return _Item(self._worded(example, name), example, slice(0))
+        plain = replace(example, features=example.guide) if isinstance(example, CourseExample) else example
+        return _Item(self._worded(example, name), plain)
 
     def _prior_item(self, name: str, prior: Sequence[PriorExample], strength: float, rng: np.random.Generator) -> _Item:
         (example,) = choose(prior, 1, rng)
         if (composer := self._lessons[name].composer) is None:
-            return _Item(example, example, slice(None))
+            return _Item(example, example)
         if (key := (name, id(example))) not in self._composed:
             self._composed[key] = composer(example.features, example.arms_free)
         amount = 1 if strength == 1 else rng.uniform(*_SHOWN_RANGE)
         styled = replace(example, features=example.features.lerp(self._composed[key], amount))
-        return _Item(self._worded(styled, name), example, slice(None), strength / amount)
+        return _Item(self._worded(styled, name), example, strength / amount)
 
     def _worded(self, example: Example, name: str) -> Example:
         if not self._config.token:
@@ -119,12 +131,14 @@ class StyleBatches:
         crop = min(config.crop_frames, model.config.max_frames)
         frames = [min(crop, paper_length(each, rng)) if config.recipe == "paper" else crop for each in examples]
         timesteps = self._scheduler.config.num_train_timesteps - self._lowest
-        batch = make_batch(examples, frames, self._states, model, timesteps, rng)
+        batch = make_batch(examples, frames, self._states, self._on_cpu, timesteps, rng)
         halves = len(examples) // count
         weights = halves * torch.tensor([1, config.prior_weight])[:halves].repeat_interleave(count)
         batch = replace(batch, timesteps=self._lowest + batch.timesteps[:count].repeat(halves), weights=weights)
-        if config.recipe == "fast":
-            batch = replace(batch, drop_text=torch.from_numpy(rng.random(len(examples)) < _TEXT_DROPOUT))
+        if config.recipe == "fast":  # evenly spread timesteps make so small a batch less noisy
+            spread = torch.from_numpy((rng.permutation(count) + rng.random(count)) / count * timesteps).long()
+            drop_text = torch.from_numpy(rng.random(len(examples)) < _TEXT_DROPOUT)
+            batch = replace(batch, timesteps=self._lowest + spread.repeat(halves), drop_text=drop_text)
         if config.recipe == "fast" and model.config.pooled_text:
             noise = torch.from_numpy(rng.standard_normal(batch.text.shape, dtype=np.float32))
             batch = replace(batch, text=batch.text + _TEXT_NOISE * model.text_std.cpu() * noise)
@@ -134,15 +148,23 @@ class StyleBatches:
     def _anchored(self, batch: Batch, plain: Batch, items: Sequence[_Item]) -> Batch:
         """The batch with the same noisy input, and with targets that build on the base's prediction for `plain`."""
         unadapted = replaced({layer: layer.base_layer for layer in self._layers})
-        model, targets = self._model, batch.sample.clone()
-        with unadapted, fast_precision(model.device, self._config.bfloat16):
-            predictions = predict(model.eval(), self._scheduler, plain.take(torch.arange(len(items)), model.device))
-        model.train()
-        for target, prediction, unstyled, item in zip(targets, predictions.cpu(), plain.sample, items, strict=True):
-            target[:, item.anchored] = (prediction + item.factor * (target - unstyled))[:, item.anchored]
+        model = self._model
+        with unadapted, _without_dropout(model), fast_precision(self._device, self._config.bfloat16):
+            predictions = predict(model, self._scheduler, plain.take(torch.arange(len(items)), self._device))
+        rows = zip(items, batch.sample, plain.sample, predictions.cpu(), strict=True)
+        targets = torch.stack([item.target(*samples) for item, *samples in rows])
         kept = self._scheduler.alphas_cumprod.cpu()[batch.timesteps, None, None]
         noise = batch.noise - (kept / (1 - kept)).sqrt() * (targets - batch.sample)
         return replace(batch, sample=targets, noise=noise, known_sample=batch.sample)
+
+
+@contextmanager
+def _without_dropout(model: MDMTransformer) -> Iterator[None]:
+    if model.config.dropout:  # switching every module's mode is slow
+        model.eval()
+    yield
+    if not model.training:
+        model.train()
 
 
 class _TextStates(dict[str, Tensor]):

@@ -36,6 +36,7 @@ def continuing(config: StyleTrainingConfig) -> StyleTrainingConfig:
     changes: dict[str, Any] = {
         "model": _OLD_MODEL if config.model == DEFAULT_MODEL else config.model,
         "rank": len(next(iter(factors.values()))),
+        "adapt_cross_attention": True,
         "adapt_q": "to_q" in layers,
         "adapt_output": "to_out" in layers,
         "adapt_feed_forward": "linear1" in layers,

@@ -67,9 +67,9 @@ _ONLY_TRAVELS = re.compile(r"(?!.*(,|\band\b|\bthen\b|\bwhile\b)).*\b(walk|run|j
 _RUNS = re.compile(r"\b(run|jog|sprint)", re.I)
 _RUNNING, _CAPTIONED_RUNNING = 2.3, 1.75  # m/s
 _MAX_TURNING = math.radians(70)  # a second
-# Limbs that move twice as fast in a walk move about 1.6 times as fast in the same performer's other actions.
-_TEMPO_EXPONENT, _TEMPO_RANGE = 0.7, (0.5, 1.5)
-_MAX_CADENCE = 3.3  # steps a second that a model at 20 fps can still learn
+# Limbs that move twice as fast in a walk move about 1.75 times as fast in the same performer's other actions.
+_TEMPO_EXPONENT, _TEMPO_RANGE = 0.8, (0.5, 1.5)
+_MAX_CADENCE = 3.6  # steps a second that a model at 20 fps can still learn
 _WINDOWS = 48  # for each course
 
 

@@ -119,7 +119,7 @@ def test_a_slow_walk_has_a_slow_tempo_and_is_learned_faster():
     base = Motion(walk(200)[0])
     slow = replace(base, fps=12).resampled(20)
     tempo = measure_tempo(measure_gait([slow]), measure_gait([base]))
-    assert tempo == pytest.approx(0.6**0.7, abs=0.02)
+    assert tempo == pytest.approx(0.6**0.8, abs=0.02)
     assert measure_gait([retimed(slow, tempo)]).speed == pytest.approx(0.8 * 0.6 / tempo, abs=0.03)
 
 
