@@ -63,6 +63,7 @@ def assemble_corpus(data: Path, catalogue: Path) -> Corpus:
     by_action: dict[str, list[Excerpt]] = defaultdict(list)
     words, joins = [], []
     idles = [[take.poses[0] for take in takes if take.row.actions[:1] == (name,)] for name in _IDLES]
+    idles = [group for group in idles if group]
     for take in takes:
         clip = _excerpt(take)
         for name, excerpt in _captioned(clip, take.row, actions):
@@ -159,13 +160,13 @@ def _over_gaits(
     for action in (action for action in actions.values() if action.over_gait and by_action[action.name]):
         group, plain = by_action[action.name], captions_of(action)
         gestures += [group] * (1 + len(plain) // 130)
-        for name in GAITS:
+        for name in filter(by_action.get, GAITS):
             gaits = [each for each in by_action[name] if each.play == "cycle"] or by_action[name]
             for _ in range(2):
                 _, upper, features = composed(gaits, [each for each in group if each.captions == plain])
                 yield Excerpt(features, captions_over(action, name))
                 yield Excerpt(features, upper.captions, 0.5, edit="lower")
-    for group in gestures * 8:
+    for group in filter(None, gestures * 8):
         gait, upper, features = composed(any_gait, group)
         yield Excerpt(features, upper.captions, 1.5, edit="lower")
         yield Excerpt(features, gait.captions, 0.3, edit="upper")

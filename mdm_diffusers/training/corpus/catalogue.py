@@ -104,6 +104,6 @@ def read_rows(catalogue: Path) -> list[CatalogueRow]:
                 **texts,
             )
             if row.play not in PLAYS or not known.keys() >= set(actions) or not (actions or row.words):
-                raise ValueError(f"{path}, line {line}: give a play ({', '.join(PLAYS)}), and known actions or words.")
+                raise ValueError(f"{path}, {line}: give a play ({', '.join(PLAYS)}), and known actions or words.")
             rows.append(row)
     return rows
