@@ -14,7 +14,8 @@ from mdm_diffusers.evaluation.moves import MOVES
 from mdm_diffusers.evaluation.protocol import Protocol, wordings
 
 GAME = " (game)"  # ends the name of a game move, as some share theirs with an everyday action
-ACTIONS = EVERYDAY | {name + GAME: passes for name, passes in MOVES.items()}
+# The test of an idle asks for a neutral posture, which a style is meant to change. "stand" covers the rest of it.
+ACTIONS = EVERYDAY | {name + GAME: passes for name, passes in MOVES.items() if name != "idle"}
 _FRAMES, _MOVE_FRAMES = 120, 80
 
 
@@ -51,6 +52,7 @@ def draw_cases(assets: Assets, protocol: Protocol, seed: int) -> list[Case]:
         for group, ending, frames in (("everyday", "", _FRAMES), ("moves", GAME, _MOVE_FRAMES))
         for name, prompts in texts[group].items()
         for prompt in prompts
+        if name + ending in ACTIONS
     ]
     cases += [actions[index] for index in rng.permutation(len(actions)).repeat(protocol.action_repeats)]
     cases = [replace(case, style=styles[(index + seed) % len(styles)]) for index, case in enumerate(cases)]

@@ -49,7 +49,8 @@ def jumps_up(body: Body) -> bool:
     top = body.pelvis.argmax()
     returns = body.clearance[: top + 1].min() < 0.08 and body.clearance[top:].min() < 0.08
     together = np.abs(body.ankles[:, LEFT] - body.ankles[:, RIGHT]).max() < 0.45
-    return jumps(body) and body.pelvis[top] > 1.05 and returns and together and body.tilt.max() < 75 > np.ptp(body.turn)
+    straight = body.tilt.max() < 75 and np.ptp(body.turn) < 75
+    return jumps(body) and body.pelvis[top] > 1.05 and returns and together and straight
 
 
 def lands(body: Body) -> bool:
@@ -71,13 +72,14 @@ def dodges(body: Body, ahead: int, left: int) -> bool:
     darts = far @ way > max(0.3, 0.7 * size(far)) and (head[2:] @ way - head[:-2] @ way).max() > 0.1
     leaps = body.distance > 0.5 or left != 0  # a lean back is a flinch
     once = body.distance < 2.5 and (speeds(body.ground, 2) > 0.5).sum() < 28
-    return darts and leaps and once and body.head.min() > 0.8 and not _strikes(body, 8 if body.distance > 0.5 else 4)
+    unarmed = not _strikes(body, 8 if body.distance > 0.5 else 4)
+    return bool(darts and leaps and once and unarmed and body.head.min() > 0.8)
 
 
 def rolls(body: Body) -> bool:
     """It goes over with its hips above its head and then on the floor, travels, and comes up."""
     over = body.tilt.max() > 115 and body.pelvis.min() < 0.35 and body.head.min() < 0.3
-    return over and body.distance > 0.8 and body.head[-1] > 0.8
+    return bool(over and body.distance > 0.8 and body.head[-1] > 0.8)
 
 
 def _strikes(body: Body, speed: float) -> list[Stroke]:
@@ -121,7 +123,7 @@ def kicks(body: Body) -> bool:
     lifted = body.ankles - body.ankles[:, ::-1]
     out = size((body.joints[:, [sk.L_ANKLE, sk.R_ANKLE]] - body.joints[:, :1]) * [1, 0, 1])
     extended = ((lifted > 0.3) & (out > 0.45)).any() and body.ankle_speed.max() > 3.5
-    return extended and body.head.min() > 0.7 and body.distance < 2
+    return bool(extended and body.head.min() > 0.7 and body.distance < 2)
 
 
 def blocks(body: Body) -> bool:
@@ -141,7 +143,7 @@ def flinches(body: Body) -> bool:
     passive = np.median(body.hands_up) < -0.25 and body.hands_up.max() < 0.05 and body.hand_speed.max() < 7.5
     reaches = ((body.hands_ahead > 0.42) & (body.hands_up > -0.3)).any()
     stands = body.pelvis.min() > 0.7 and body.tilt.max() < 45 and body.distance < 1 and body.ankles.max() < 0.35
-    return sudden and brief and passive and stands and not reaches and np.ptp(body.turn) < 60
+    return bool(sudden and brief and passive and stands and not reaches and np.ptp(body.turn) < 60)
 
 
 def dies(body: Body, sign: int) -> bool:
@@ -160,7 +162,7 @@ def throws(body: Body) -> bool:
     """A hand is drawn up over the shoulder and whipped out from there, with a twist of the trunk but no lunge."""
     whipped = any(each.speed > 4 and each.sweep > 75 and each.start > -0.05 for each in body.strokes)
     stands = body.pelvis.min() > 0.55 and body.distance < 0.8 and body.head[-1] > 1
-    return whipped and stands and body.hands_up.max() > 0.18 and np.ptp(body.turn) > 50 and not blocks(body)
+    return bool(whipped and stands and body.hands_up.max() > 0.18 and np.ptp(body.turn) > 50 and not blocks(body))
 
 
 def _on_target(body: Body) -> np.ndarray:
@@ -219,9 +221,8 @@ def climbs(body: Body) -> bool:
     hand_over_hand = swings(body.hands_up[:, LEFT] - body.hands_up[:, RIGHT], 0.2) >= 3
     foot_over_foot = swings(body.ankles[:, LEFT] - body.ankles[:, RIGHT], 0.25) >= 3
     holds_on = np.median(body.hands_ahead) > 0.2 and np.median(body.hands_up) > -0.25
-    return (
-        hand_over_hand and foot_over_foot and holds_on and body.distance < 1 and body.pelvis[-1] > body.pelvis[0] - 0.3
-    )
+    upwards = body.distance < 1 and body.pelvis[-1] > body.pelvis[0] - 0.3
+    return bool(hand_over_hand and foot_over_foot and holds_on and upwards)
 
 
 def opens_door(body: Body) -> bool:
@@ -261,7 +262,7 @@ def cheers(body: Body) -> bool:
     """Both hands go up over the shoulders with a will, or one fist is pumped over the head."""
     high = body.hands_up.min(axis=1).max() > 0.1 or body.hands_up.max() > 0.4
     stays = body.distance < 0.6 and body.tilt.max() < 40 and np.ptp(body.turn) < 90 and body.pelvis.min() > 0.75
-    return high and stays and body.clearance[-1] < 0.5 and 1.5 < body.hand_speed.max() < 8
+    return bool(high and stays and body.clearance[-1] < 0.5 and 1.5 < body.hand_speed.max() < 8)
 
 
 MOVES: dict[str, Test] = {
