@@ -1,5 +1,6 @@
 """Time the studio from a click to the picture, in Chromium: python benchmarks/studio.py [--pictures docs/media]"""
 
+import io
 import shutil
 import statistics
 import subprocess
@@ -9,6 +10,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import tyro
+from PIL import Image
 from playwright.sync_api import Locator, Page, sync_playwright
 
 OFFLINE = ["--disable-background-networking", "--disable-component-update"]
@@ -26,7 +28,7 @@ TIMED_CLICK = """async button => {
 
 
 @contextmanager
-def open_studio() -> Iterator[Page]:
+def open_studio(scale: int) -> Iterator[Page]:
     """The page of a fresh studio. Its player is paused, since WebGL without a GPU would take a core from the model."""
     command = [sys.executable, "-m", "mdm_diffusers", "studio", "--port", "0", "--no-browser"]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server, sync_playwright() as playwright:
@@ -34,7 +36,9 @@ def open_studio() -> Iterator[Page]:
             assert server.stdout
             url = next(word for line in server.stdout for word in line.split() if word.startswith("http://"))
             browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=OFFLINE)
-            page = browser.new_page(viewport={"width": 1440, "height": 800}, reduced_motion="reduce")
+            page = browser.new_page(
+                viewport={"width": 1440, "height": 800}, reduced_motion="reduce", device_scale_factor=scale
+            )
             page.goto(url)
             page.fill("#seconds", "6")
             page.click("#generate")
@@ -86,7 +90,7 @@ def photograph(page: Page, path: Path, frame: int) -> None:
     page.locator("#scrub").blur()
     page.mouse.move(720, 10)
     await_thumbnails(page)
-    page.screenshot(path=path)
+    Image.open(io.BytesIO(page.screenshot())).reduce(2).save(path, optimize=True)
 
 
 def main(repeats: int = 9, pictures: Path | None = None, style: str = "old", character: Path | None = None) -> None:
@@ -94,12 +98,13 @@ def main(repeats: int = 9, pictures: Path | None = None, style: str = "old", cha
 
     Args:
         repeats: Of each kind.
-        pictures: A folder for pictures of the page, such as docs/media.
+        pictures: A folder for pictures of the page, such as docs/media. They are drawn at twice the size, which
+            spoils the times.
         style: The style to pick.
         character: A rigged file to show the motion on.
     """
     times = {}
-    with open_studio() as page:
+    with open_studio(2 if pictures else 1) as page:
 
         def measure(kind: str, picture: str = "", frame: int = 0) -> None:
             times[kind] = [click(page.locator("#reroll")) for _ in range(repeats)]

@@ -157,7 +157,7 @@ class StudioApi:
             raise ValueError(status["error"])
         if status["warning"]:
             warnings.warn(status["warning"], stacklevel=1)
-        return {key: status[key] for key in ("stage", "step", "steps")}
+        return {key: status[key] for key in ("stage", "step", "steps", "report")}
 
     def trained_adapter(self, call: Json) -> bytes:
         if not ((run := self._runs.get(call["id"])) and run.weights):

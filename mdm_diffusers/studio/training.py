@@ -1,13 +1,15 @@
 """Training a style or an action in a process of its own, which shares no weights or random state and can be stopped."""
 
+import io
 import multiprocessing
 import os
+import re
 import signal
 import tempfile
 import threading
 import warnings
 from concurrent.futures import ThreadPoolExecutor, wait
-from contextlib import ExitStack
+from contextlib import ExitStack, redirect_stderr
 from dataclasses import replace
 from multiprocessing.connection import Connection
 from typing import Any
@@ -25,12 +27,14 @@ class Training:
     """A run that starts when it is its turn, and at its end closes `files`, to delete its clips and output.
 
     Attributes:
-        status: `step` of `steps`, `warning`, `error`, and `stage`: waiting, preparing, training, done or failed.
+        status: `step` of `steps`, any `warning` or `error`, the `report` of how well it took, and the `stage`:
+            waiting, preparing, training, done or failed.
         weights: The adapter file, once it is done.
     """
 
     def __init__(self, config: StyleTrainingConfig, files: ExitStack) -> None:
-        self.status: dict[str, Any] = {"stage": "waiting", "step": 0, "steps": config.steps, "warning": "", "error": ""}
+        self.status: dict[str, Any] = {"stage": "waiting", "step": 0, "steps": config.steps}
+        self.status |= dict.fromkeys(("warning", "error", "report"), "")
         self.weights = b""
         self._config, self._files = config, files
         self._stopping = threading.Event()
@@ -91,6 +95,9 @@ def _train(config: StyleTrainingConfig, sender: Connection) -> None:
 
     warnings.showwarning = report
     try:
-        train_style(replace(config, on_step=lambda step, _: sender.send({"stage": "training", "step": step})))
+        with redirect_stderr(io.StringIO()) as printed:
+            train_style(replace(config, on_step=lambda step, _: sender.send({"stage": "training", "step": step})))
+        lines = [line for line in printed.getvalue().splitlines() if str(config.output.parent) not in line]
+        sender.send({"report": "\n".join(re.sub(r" {2,}", ": ", line, count=1) for line in lines)})
     except ValueError as error:
         sender.send({"error": str(error)})

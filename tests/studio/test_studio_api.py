@@ -210,6 +210,8 @@ def test_runs_take_turns_disturb_nobody_and_give_a_style(client, expected, files
     until(lambda: client.ask("train", **good)["stage"] == "done")
     error = client.post("train", **broken).json()["error"]
     assert "Cannot read cut off.bvh: " in error and os.sep not in error
+    report = client.ask("train", **good)["report"]
+    assert "Tempo: " in report and "mdm-studio-" not in report
     assert "Learning" not in client.post("train", **good).headers["X-Warning"]  # "from 2 clip(s)"
     (path := tmp_path / "mine.safetensors").write_bytes(client.ask("trained_adapter", **good))
     assert same(client.joints(blend={client.upload(path): 1}), expected((path, 1)))

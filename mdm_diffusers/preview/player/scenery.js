@@ -29,6 +29,14 @@ const dots = colour => Object.assign(new Points(new BufferGeometry(), new Shader
   fragmentShader: `void main() { if (length(gl_PointCoord - .5) > .5) discard; gl_FragColor = vec4(vec3(${colour}) / 255., 1); }`,
 })), { frustumCulled: false, renderOrder: 1 });
 
+// Without one, antialiasing doubles the time that a picture takes.
+function hasGpu() {
+  const gl = document.createElement("canvas").getContext("webgl2"), info = gl.getExtension("WEBGL_debug_renderer_info");
+  const name = gl.getParameter(info?.UNMASKED_RENDERER_WEBGL ?? gl.RENDERER);
+  gl.getExtension("WEBGL_lose_context")?.loseContext();
+  return !/swiftshader|llvmpipe|basic render/i.test(name);
+}
+
 export class Scenery {
   #ground = new Scene();
   #lit = new Scene();
@@ -41,7 +49,7 @@ export class Scenery {
   #light = new DirectionalLight(0xffffff, 2);
 
   constructor(canvas) {
-    this.renderer = Object.assign(new WebGLRenderer({ canvas, antialias: true }), { autoClear: false });
+    this.renderer = Object.assign(new WebGLRenderer({ canvas, antialias: hasGpu() }), { autoClear: false });
     this.renderer.setClearColor(BACKGROUND);
     this.#floor.material.depthWrite = this.#path.material.depthWrite = this.#marks.material.depthWrite = false;
     this.#ground.add(this.#floor, this.#path, this.#marks);

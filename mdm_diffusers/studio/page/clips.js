@@ -1,15 +1,18 @@
 // The clip set: a button for each clip, the fields of the one on the stage, and its manifest.
 
-import { button, fill, notify, reporting, setOptions, ui } from "./dom.js";
+import { button, fill, notify, reporting, setOptions, ui, update } from "./dom.js";
 import { keepFile, onFiles, saveFile } from "./files.js";
 import { readClipFile } from "./form.js";
 import { addClip, addSourceFiles, randomSeed, recipeOf } from "./recipe.js";
 import { ask } from "./server.js";
-import { settled, stage } from "./stage.js";
+import { player, settled, stage } from "./stage.js";
 import { allStyles } from "./styles.js";
 import { asRow, change, state, watch } from "./work.js";
 
-const play = (row, variant = 0) => change(work => Object.assign(work, { row, variant, choices: [] }));
+function play(row, variant = 0) {
+  if (player) player.frame = 0;
+  change(work => Object.assign(work, { row, variant, choices: [] }));
+}
 
 // A file's clips, as a manifest names them.
 const sourcesIn = ({ name, clips }) => clips.length > 1 ? clips.map(clip => `${name}#${clip}`) : [name];
@@ -23,7 +26,7 @@ function offer(column, own, names) {
 watch(() => {
   const { clips, row, variant } = state.work, others = clips.filter((_, index) => index !== row).map(({ name }) => name);
   fill(ui["clip-list"], clips, (chip, { name }, index) => {
-    Object.assign(chip, { textContent: name || "…", ariaPressed: index === row, onclick: () => play(index) });
+    update(chip, { textContent: name || "…", ariaPressed: index === row, onclick: () => play(index) });
   }, button);
   if ((ui.clip.hidden = !clips.length)) return;
   for (const column of ["start", "end"]) offer(column, [["", "any pose"]], others);
@@ -34,7 +37,7 @@ watch(() => {
   const variants = stage.motion?.variants ?? [];
   ui.variants.hidden = variants.length < 2;
   fill(ui["variant-list"], variants, (chip, { name, seed }, index) => {
-    Object.assign(chip, { textContent: `${name} · seed ${seed}`, ariaPressed: index === variant, onclick: () => play(row, index) });
+    update(chip, { textContent: `${name} · seed ${seed}`, ariaPressed: index === variant, onclick: () => play(row, index) });
   }, button);
 });
 

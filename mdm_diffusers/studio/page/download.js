@@ -1,6 +1,6 @@
 // The download is what the stage shows. Only the formats and options that can work are offered.
 
-import { notify, reporting, setOptions, ui } from "./dom.js";
+import { notify, reporting, setOptions, ui, update } from "./dom.js";
 import { saveFile } from "./files.js";
 import { recipeOf, subjectOf } from "./recipe.js";
 import { ask } from "./server.js";
@@ -25,8 +25,7 @@ function nameOf(work, isSet) {
 }
 
 export function showDownload() {
-  ui.download.disabled = isExporting;
-  ui.download.textContent = isExporting ? "Exporting…" : "Download";
+  update(ui.download, { disabled: isExporting, textContent: isExporting ? "Exporting…" : "Download" });
   if (!stage.figure) return;
   const { isSet, format, rootMotion } = optionsOf(state.work), { elements } = ui.export;
   setOptions(elements.format, stage.figure.formats.map(({ extension, problem, holdsCharacter, holdsSet }) => {

@@ -1,6 +1,6 @@
 // Binds each named control to the field of that name: of the record, of a row of one of its lists, or of the set's open clip.
 
-import { button, element, fill, notify, reporting, setOptions, ui } from "./dom.js";
+import { button, element, fill, notify, reporting, setOptions, ui, update } from "./dom.js";
 import { keepFile, onFiles } from "./files.js";
 import { randomSeed, recipeOf, seeded, subjectOf } from "./recipe.js";
 import { ask, settings } from "./server.js";
@@ -111,18 +111,19 @@ function showActions() {
   setOptions(ui.suggestions, actions.map(({ name }) => [name]));
   ui["known-actions"].hidden = !actions.length;
   fill(ui["known-actions"], [["", [{ name: "", text: "Actions that the model knows…" }]], ...groups], (group, [label, members]) => {
-    setOptions(Object.assign(group, { label }), members.map(({ name, text }) => [name, text]));
+    update(group, { label });
+    setOptions(group, members.map(({ name, text }) => [name, text]));
   }, () => element("optgroup"));
 }
 
 watch(() => {
   const { work } = state, clips = work.source?.clips ?? [];
-  for (const part of document.querySelectorAll("[data-modes]")) part.hidden = !part.dataset.modes.split(" ").includes(work.mode);
+  for (const part of document.querySelectorAll("[data-modes]")) update(part, { hidden: !part.dataset.modes.split(" ").includes(work.mode) });
   for (const list of document.querySelectorAll("[data-list]")) fill(list, work[list.dataset.list], (row, _, index) => {
     const [up, down] = row.querySelectorAll(".up, .down");
     if (up) [up.disabled, down.disabled] = [index === 0, index === work[list.dataset.list].length - 1];
   });
-  ui["source-name"].textContent = work.source?.name ?? "Drop a clip to edit";
+  update(ui["source-name"], { textContent: work.source?.name ?? "Drop a clip to edit" });
   setOptions(ui["source-clip"], clips.map(name => [name]));
   ui["source-clip"].parentElement.hidden = clips.length < 2;
   ui["edit-result"].disabled = !work.isEdited || stage.isRefused;
@@ -131,7 +132,7 @@ watch(() => {
     chip.textContent = `Frame ${frame + 1} ×`;
     chip.onclick = remake(work => work.keyframes.splice(index, 1));
   }, button);
-  ui["character-name"].textContent = work.character?.name ?? "Drop a rigged character";
+  update(ui["character-name"], { textContent: work.character?.name ?? "Drop a rigged character" });
   ui.seed.classList.toggle("long", work.seed.length > 7);
   ui.hands.parentElement.hidden = !stage.figure?.hasFingers;
   ui.mannequin.hidden = !work.character;
@@ -140,6 +141,7 @@ watch(() => {
 
 ui.panels.addEventListener("input", onField);
 ui.panels.addEventListener("change", onField);
+ui.panels.addEventListener("click", () => notify(""), true);
 ui.panels.addEventListener("click", onRowButton);
 ui.shot.onsubmit = remake(() => {});
 ui.shot.onkeydown = event => {

@@ -1,6 +1,6 @@
 // Undo, the list of takes, and the work as a file.
 
-import { fill, notify, reporting, ui } from "./dom.js";
+import { fill, notify, reporting, ui, update } from "./dom.js";
 import { filesOf, keepFile, keptFile, onFiles, saveFile } from "./files.js";
 import { asTake, recipeOf, restore, seeded, subjectOf } from "./recipe.js";
 import { blendLabel, shelve } from "./styles.js";
@@ -48,8 +48,8 @@ watch(() => {
   [ui.undo.disabled, ui.redo.disabled] = [!state.undo.length, !state.redo.length];
   const present = JSON.stringify(asTake(recipeOf(state.work)));
   fill(ui.takes, state.takes.toReversed(), (row, take) => {
-    [row.children[0].textContent, row.children[1].textContent] = describe(take);
-    Object.assign(row, { ariaPressed: JSON.stringify(take) === present, onclick: () => change(work => restore(work, take)) });
+    describe(take).forEach((textContent, index) => update(row.children[index], { textContent }));
+    update(row, { ariaPressed: JSON.stringify(take) === present, onclick: () => change(work => restore(work, take)) });
   });
 });
 

@@ -1,7 +1,7 @@
 // Teaching a style or an action. The run is in the browser's record, and asking after it starts it if the server does not
 // know it, so it outlives a reload, a lost connection and a restart.
 
-import { notify, reporting, setOptions, sleep, ui } from "./dom.js";
+import { notify, reporting, setOptions, sleep, ui, update } from "./dom.js";
 import { keepFile, newId, onFiles } from "./files.js";
 import { readClipFile } from "./form.js";
 import { ask, patiently, settings } from "./server.js";
@@ -12,12 +12,12 @@ const STAGES = { waiting: "Waiting for another run to end…", preparing: "Prepa
 const say = text => ui.status.textContent = text;
 let followed;
 
-async function finish(run, warning) {
+async function finish(run, notes) {
   const file = await keepFile(await patiently(() => ask("trained_adapter", run)), `${run.name}.safetensors`, run.id);
   const styles = await patiently(() => ask("read_style", file)), isBlending = Object.keys(state.work.blend).length > 0;
   shelve(styles);
   if (!isBlending) change(work => togglePick(work, styles[0].key));
-  say(`Trained${isBlending ? ", and first among the styles" : ""}. ${run.action ? `Ask for it with “${run.action}”. ` : ""}${warning}`);
+  say(`Trained${isBlending ? ", and first among the styles" : ""}. ${run.action ? `Ask for it with “${run.action}”. ` : ""}${notes}`);
 }
 
 async function follow(run) {
@@ -25,8 +25,8 @@ async function follow(run) {
   try {
     for (; state.run?.id === run.id; await sleep(300)) {
       const poll = () => state.run?.id !== run.id ? {} : ask("train", run, { warn: text => warning = text });
-      const { stage, step, steps } = await patiently(poll, () => say("Waiting for the studio to answer…"));
-      if (stage === "done") return await finish(run, warning);
+      const { stage, step, steps, report } = await patiently(poll, () => say("Waiting for the studio to answer…"));
+      if (stage === "done") return await finish(run, `${warning}\n${report}`);
       if (state.run?.id !== run.id) break;
       if (step) ui.progress.value = step / steps;
       else ui.progress.removeAttribute("value");
@@ -63,7 +63,7 @@ watch(() => {
   const { work: { lessonFiles, teaches }, run } = state;
   lessonFiles.forEach(({ name, clips }, index) => {
     const [label, , chooser] = ui["lesson-files"].children[index].children;
-    label.textContent = label.title = name;
+    update(label, { textContent: name, title: name });
     setOptions(chooser, [["", `All its ${clips.length} clips`], ...clips.map(clip => [clip])]);
     chooser.hidden = clips.length < 2;
   });

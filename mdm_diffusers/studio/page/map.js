@@ -60,4 +60,4 @@ ui["add-waypoint"].onclick = () => {
   });
   ui.waypoints.lastElementChild.querySelector("input").focus();
 };
-watch(draw);
+watch(() => state.work.mode === "path" && draw());

@@ -1,7 +1,7 @@
 // The styles to pick from, and the blend of those that are picked. A style has a `key`, which the record refers to, and a
 // `label`. The key of a user's own holds its file's id, so two styles of one name are never confused.
 
-import { fill, notify, reporting, setOptions, sleep, ui } from "./dom.js";
+import { fill, notify, reporting, setOptions, sleep, ui, update } from "./dom.js";
 import { keepFile, keptFile, onFiles, saveFile } from "./files.js";
 import { ask, patiently, settings } from "./server.js";
 import { change, commit, freeName, state, watch } from "./work.js";
@@ -83,11 +83,11 @@ export const interruptThumbnail = () => fetching?.abort();
 
 function showTiles() {
   fill(ui.styles, allStyles(), (tile, { key, label, action }, index) => {
-    Object.assign(tile, { value: key, title: action ?? label, ariaPressed: key in state.work.blend });
+    update(tile, { value: key, title: action ?? label, ariaPressed: key in state.work.blend });
     tile.onclick = () => change(work => togglePick(work, key));
     tile.classList.toggle("own", index < state.styles.length);
     tile.querySelector("i").style.backgroundImage = thumbnails.get(key) ?? "";
-    tile.querySelector("span").textContent = label;
+    update(tile.querySelector("span"), { textContent: label });
     observer.observe(tile);
   });
 }
