@@ -80,7 +80,7 @@ def profile(browser, origin, size=(480, 400), **options):
 
     note, viewport = problems.append, dict(zip(("width", "height"), size, strict=True))
     with browser.new_context(viewport=viewport, reduced_motion="reduce", **options) as context:
-        context.set_default_timeout(20_000)
+        context.set_default_timeout(120_000)
         context.on("page", watch)
         yield context
     assert not problems

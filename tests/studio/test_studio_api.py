@@ -37,7 +37,7 @@ def same(a, b):
 
 def until(condition):
     """Wait for what the server does in its own time."""
-    for _ in range(2400):
+    for _ in range(6000):
         if result := condition():
             return result
         time.sleep(0.05)

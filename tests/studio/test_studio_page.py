@@ -320,6 +320,12 @@ def test_work_survives_a_reload_a_restart_and_its_files_changing(visit, studio, 
     assert difference(page.click("#undo").picture(), before) == 0
 
 
+def test_without_webgl_the_page_says_so_and_still_downloads(visit, expected):
+    page = visit()
+    page.add_init_script("HTMLCanvasElement.prototype.getContext = () => null")
+    assert "needs WebGL 2" in page.reload().text_content("#notice") and same(page.joints(), expected())
+
+
 def test_a_second_tab_shows_the_same_work(visit):
     first, second = visit(), visit().enter("#seed", 77)
     first.wait_for_function("() => document.getElementById('seed').value === '77'")
@@ -368,6 +374,9 @@ def test_styles_of_one_name_stay_apart_and_each_saves_as_it_looks(visit, runs, e
     for label, source in (("mine3", "bob"), ("mine", "ann")):
         saved = page.download(f"#own :has-text(' {label}.safetensors') >> button >> nth=0")
         assert saved.read_bytes() == (files / f"{source}.safetensors").read_bytes()
+    page.evaluate("() => { window.confirm = () => false; }")
+    page.click("#own .remove >> nth=1").click("#own .remove >> nth=0")  # the one that is not saved, and one that is
+    assert page.texts("#styles .own") == ["mine2", "mine"] and same(page.joints(), expected())
 
 
 def test_drops_of_clips_and_folders_add_up(visit, runs, files, tmp_path):
