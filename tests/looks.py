@@ -28,6 +28,9 @@ def green_character(path, look="plain", size=1):
     contents["nodes"][-2]["scale"] = [size] * 3
     if look == "z_up_centimetres":
         contents["nodes"][-2] |= {"scale": [100] * 3, "rotation": [0.5**0.5, 0, 0, 0.5**0.5]}
+    if look == "blended":
+        for material in contents["materials"]:
+            material["alphaMode"] = "BLEND"
     if look == "short_weights":
         for attributes in vertices:
             attributes["WEIGHTS_0"] = document.add_array(0.6 * document.array(attributes["WEIGHTS_0"]), VERTICES)

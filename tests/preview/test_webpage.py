@@ -71,6 +71,11 @@ def test_a_character_looks_the_same_however_its_mesh_is_stored(page, pages):
     assert min(overlaps.values()) > 0.9, overlaps
 
 
+def test_a_body_that_is_called_transparent_still_hides_its_far_side(page, pages):
+    plain, blended = (picture(opened(page, pages(look))) for look in ("plain", "blended"))
+    assert (np.abs(plain - blended).max(axis=-1) > 10)[coloured(plain, 1)].mean() < 0.01
+
+
 def test_clips_are_played_by_name_and_by_the_keys(page, pages):
     assert opened(page, pages("plain")).locator("nav button").all_text_contents() == list(CLIPS)
     page.get_by_role("button", name="still").click()

@@ -30,6 +30,8 @@ export class Actor {
       if (!object.material) return;
       object.frustumCulled = false; // its bounds are those of the rest pose
       object.material.metalness &&= Math.min(object.material.metalness, MAX_METALNESS);
+      // FBX files often call a whole body transparent, and its far side would then be drawn over its near one.
+      if (object.material.transparent) Object.assign(object.material, { depthWrite: true, alphaTest: 0.1 });
     });
     this.height = Math.max(new Box3().setFromObject(this.root).getSize(new Vector3()).y, 1.7 * size);
   }
