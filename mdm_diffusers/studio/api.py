@@ -117,7 +117,7 @@ class StudioApi:
         def draw() -> bytes:
             return thumbnails.draw_strip(self._recipes.motion(recipe))
 
-        identity = json.dumps([version("mdm-diffusers"), self._engine.fingerprint, recipe])
+        identity = json.dumps([version("mdm-diffusers"), self._engine.fingerprint or self._engine.model, recipe])
         return thumbnails.kept_on_disk(identity, style.adapter, draw) if key in self._engine.styles else draw()
 
     def read_style(self, call: Json) -> list[Json]:
