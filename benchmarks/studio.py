@@ -119,10 +119,10 @@ def main(repeats: int = 9, pictures: Path | None = None, style: str = "old", cha
             settle(page)
         measure("6 s, unstyled")
         times["6 s, picking a style"] = [click(page.locator("#styles").get_by_role("button", name=style, exact=True))]
-        measure("6 s, styled")
+        measure("6 s, styled", "studio", 45)
         choose(page, "Path")
         draw_path(page)
-        measure("A path", "studio", 45)
+        measure("A path")
         choose(page, "Edit")
         page.select_option("#keep", "lower_body")
         page.fill("#edit-prompt", "a person waves with both hands")

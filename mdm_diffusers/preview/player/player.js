@@ -129,17 +129,20 @@ export class Player {
     this.#scenery.clear(screen.width, screen.height);
     this.#views.forEach((view, index) => {
       const { left, bottom, width, height } = ui.views.children[index].getBoundingClientRect();
-      if (view) this.#drawView(view, this.frame / fps, [left - screen.left, screen.bottom - bottom, width, height]);
+      if (view) this.#drawView(view, [left - screen.left, screen.bottom - bottom, width, height]);
     });
     this.onframe(this.frame / fps);
     if (this.#playing) this.#redraw();
   }
 
-  #drawView(view, seconds, box) {
-    const { track, path, marks, stride } = view, at = Math.min(seconds * view.fps, track.length - 1), key = Math.floor(at);
+  // A view that is shorter than the main one holds its last pose, unless it is a loop.
+  #drawView(view, box) {
+    const { track, path, marks, stride, loop, frames, fps } = view, main = this.#main;
+    const played = (this.frame + loop * this.#laps * main.frames) * (fps / main.fps);
+    const at = loop ? played % frames : Math.min(played, frames - 1), key = Math.floor(at);
     if (this.#ui.follow.checked || !view.target) view.target = track[key].clone().lerp(track[key + 1] ?? track[key], at - key);
-    view.pose(seconds);
-    const travelled = stride.clone().multiplyScalar(this.#laps);
+    view.pose(at / fps);
+    const travelled = stride.clone().multiplyScalar(Math.floor(played / frames));
     this.#scenery.draw(box, { target: view.target, orbit: this.#orbit.position, path, marks, travelled });
   }
 
