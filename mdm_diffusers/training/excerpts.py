@@ -159,7 +159,7 @@ class ExcerptSampler:
             own - chance * (own // 10 + 1) + 0.999,
             own - chance * (own - np.minimum(own, _SHORTEST_WINDOW)),
             _SHORTEST_CYCLE + chance * (limit + 1 - _SHORTEST_CYCLE),
-            own + chance**3 * (limit + 1 - own),
+            own + chance**4 * (limit + 1 - own),
         ]
         return np.choose(rows["play"], by_play).astype(np.int64)
 
