@@ -22,8 +22,12 @@ Encode = Callable[[Sequence[str]], Sequence[np.ndarray]]
 _NEIGHBOURS, _PENALTY, _COMMON, _FAMILIAR, _SAME = 20, 0.25, 20, 0.38, 0.85
 _LIKE_AN_ACTION = 0.55  # the least cosine to an action's caption at which a prompt takes that action's length
 _ALIKE = 0.8  # the cosine above which one caption stands for another
+_PER_ACTION = 36  # captions are kept, the shortest first
 _ACTION_MARGIN = 0.08  # a prompt is taken for an action unless another caption is nearer by this much
-_SUBJECT = re.compile(r"^(?:(?:an?|the|this|our) \w+|someone|somebody|person|he|she|they) (?:is |are )?(?=\w)")
+_SUBJECT = re.compile(
+    r"^(?:(?:an?|the|this|our) \w+|some(?:one|body)|person|s?he|they|player|hero|npc|character|enemy) "
+    r"(?:is |are )?(?=\w)"
+)
 
 
 @dataclass(frozen=True)
@@ -89,8 +93,8 @@ class Repertoire:
         vectors = np.split(
             embed([text for group in texts for text in group], encode), np.cumsum([*map(len, texts)])[:-1]
         )
-        kept = [_spread(group, _ALIKE) for group in vectors[:-1]]
-        kept.append(_spread(vectors[-1][(vectors[-1] @ np.concatenate(kept).T).max(axis=1) < _ALIKE], _ALIKE - 0.07))
+        kept = [_spread(group, _ALIKE)[:_PER_ACTION] for group in vectors[:-1]]
+        kept.append(_spread(vectors[-1][(vectors[-1] @ np.concatenate(kept).T).max(axis=1) < _ALIKE], _ALIKE - 0.14))
         owners = np.repeat([*range(len(actions)), -1], [*map(len, kept)])
         counts = Counter(stem for group in groups for text in group for stem in _stems(text))
         common = frozenset(stem for stem, count in counts.items() if count >= _COMMON)
