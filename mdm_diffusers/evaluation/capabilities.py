@@ -18,7 +18,8 @@ from mdm_diffusers.evaluation.body import LEFT, RIGHT, Body
 from mdm_diffusers.evaluation.moves import MOVES, STRIKES, holds_rifle
 from mdm_diffusers.evaluation.protocol import Split, wordings
 from mdm_diffusers.motion import skeleton as sk
-from mdm_diffusers.motion.kinematics import WRISTS, world_rotations
+from mdm_diffusers.motion.joint_rotations import world_rotations
+from mdm_diffusers.motion.kinematics import WRISTS
 from mdm_diffusers.motion.motion import Motion
 from mdm_diffusers.motion.rotations import yaw
 from mdm_diffusers.pipeline.known_actions import UnfamiliarPromptWarning

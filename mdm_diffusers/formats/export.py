@@ -19,8 +19,8 @@ from mdm_diffusers.formats.rigged_writer import AnimatedClip, write_rigged
 from mdm_diffusers.formats.targets import POSED, T_POSE_CLIP, check_output, clip_files
 from mdm_diffusers.motion.events import find_events
 from mdm_diffusers.motion.fingers import with_hands
-from mdm_diffusers.motion.kinematics import at_frame_rate
 from mdm_diffusers.motion.motion import FPS, Motion, RootMotion
+from mdm_diffusers.motion.resampling import at_frame_rate
 from mdm_diffusers.motion.skeleton import T_POSE
 from mdm_diffusers.retarget.animate import animate
 from mdm_diffusers.retarget.seams import with_seams_closed

@@ -12,6 +12,7 @@ from torch import Tensor
 from torch.nn.functional import normalize, pad
 
 from mdm_diffusers.motion import skeleton as sk
+from mdm_diffusers.motion.joint_rotations import aligned_rotations, grounded_rotations
 from mdm_diffusers.motion.kinematics import (
     ANKLES,
     LIMB_ENDS,
@@ -19,10 +20,8 @@ from mdm_diffusers.motion.kinematics import (
     LIMB_ROOTS,
     TOES,
     WRISTS,
-    aligned_rotations,
     bone_directions,
     fit_skeleton,
-    grounded_rotations,
     hinge_axes,
     posed,
     reach,

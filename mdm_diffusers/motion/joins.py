@@ -14,17 +14,11 @@ from torch.nn.functional import pad
 from mdm_diffusers.motion import skeleton as sk
 from mdm_diffusers.motion.cycles import as_loop
 from mdm_diffusers.motion.fingers import fingers_of
-from mdm_diffusers.motion.kinematics import (
-    ANKLES,
-    TOES,
-    WRISTS,
-    aligned_rotations,
-    at_frame_rate,
-    local_rotations,
-    rotations_of,
-)
+from mdm_diffusers.motion.joint_rotations import aligned_rotations, local_rotations, rotations_of
+from mdm_diffusers.motion.kinematics import ANKLES, TOES, WRISTS
 from mdm_diffusers.motion.motion import FPS, Motion
 from mdm_diffusers.motion.reaching import with_limbs_at
+from mdm_diffusers.motion.resampling import at_frame_rate
 from mdm_diffusers.motion.rotations import rotate, slerp
 from mdm_diffusers.motion.signals import fit_tracks, ramp
 

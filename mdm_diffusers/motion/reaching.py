@@ -14,6 +14,7 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from mdm_diffusers.motion import skeleton as sk
+from mdm_diffusers.motion.joint_rotations import aligned_rotations
 from mdm_diffusers.motion.kinematics import (
     ANKLES,
     LIMB_ENDS,
@@ -21,7 +22,6 @@ from mdm_diffusers.motion.kinematics import (
     LIMBS,
     TOES,
     WRISTS,
-    aligned_rotations,
     fit_skeleton,
     hinge_axes,
     posed,

@@ -7,7 +7,8 @@ from torch import Tensor
 
 from mdm_diffusers.motion import features as ft
 from mdm_diffusers.motion import skeleton as sk
-from mdm_diffusers.motion.kinematics import aligned_rotations, fit_skeleton, world_rotations
+from mdm_diffusers.motion.joint_rotations import aligned_rotations, world_rotations
+from mdm_diffusers.motion.kinematics import fit_skeleton
 from mdm_diffusers.motion.motion import Motion
 from mdm_diffusers.motion.rotations import basis
 

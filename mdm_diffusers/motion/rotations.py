@@ -3,6 +3,7 @@
 import roma
 import torch
 from torch import Tensor
+from torch.linalg import cross, vecdot
 from torch.nn.functional import normalize
 
 MIRROR = torch.tensor([-1.0, 1.0, 1.0])  # multiplies a vector to swap left and right
@@ -17,9 +18,9 @@ def arc(source: Tensor, target: Tensor) -> Tensor:
     """The shortest rotation from one direction (..., 3) to another; some half turn between opposite ones."""
     source, target = torch.broadcast_tensors(normalize(source, dim=-1), normalize(target, dim=-1))
     halfway = source + target
-    across = torch.linalg.cross(source, torch.eye(3).to(source)[source.abs().argmin(dim=-1)])
+    across = cross(source, torch.eye(3).to(source)[source.abs().argmin(dim=-1)])
     halfway = normalize(torch.where(halfway.norm(dim=-1, keepdim=True) < 1e-6, across, halfway), dim=-1)
-    quaternion = torch.cat([torch.linalg.cross(source, halfway), (source * halfway).sum(-1, keepdim=True)], dim=-1)
+    quaternion = torch.cat([cross(source, halfway), (source * halfway).sum(-1, keepdim=True)], dim=-1)
     return roma.unitquat_to_rotmat(quaternion)
 
 
@@ -41,5 +42,10 @@ def slerp(start: Tensor, end: Tensor, share: Tensor | float) -> Tensor:
 def basis(first: Tensor, second: Tensor) -> Tensor:
     """The rotation that takes +X to `first`, and +Y as near to `second` as it can. Both are (..., 3)."""
     x = normalize(first, dim=-1)
-    z = normalize(torch.linalg.cross(x, second.expand_as(x)), dim=-1)
-    return torch.stack([x, torch.linalg.cross(z, x), z], dim=-1)
+    z = normalize(cross(x, second.expand_as(x)), dim=-1)
+    return torch.stack([x, cross(z, x), z], dim=-1)
+
+
+def angle_about(axis: Tensor, start: Tensor, end: Tensor) -> Tensor:
+    """The signed angle from `start` to `end`, as seen along the unit vector `axis`."""
+    return torch.atan2(vecdot(cross(start, end), axis), vecdot(cross(start, axis), cross(end, axis)))

@@ -6,7 +6,8 @@ import torch
 from torch import Tensor
 
 from mdm_diffusers.motion.fingers import fingers_of
-from mdm_diffusers.motion.kinematics import WRISTS, aligned_rotations, rotations_of
+from mdm_diffusers.motion.joint_rotations import aligned_rotations, rotations_of
+from mdm_diffusers.motion.kinematics import WRISTS
 from mdm_diffusers.motion.motion import Motion
 from mdm_diffusers.motion.rotations import slerp, yaw
 

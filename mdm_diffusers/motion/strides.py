@@ -7,7 +7,8 @@ import torch
 from torch import Tensor
 
 from mdm_diffusers.motion import skeleton as sk
-from mdm_diffusers.motion.kinematics import ANKLES, LIMB_ENDS, LIMB_HINGES, aligned_rotations
+from mdm_diffusers.motion.joint_rotations import aligned_rotations
+from mdm_diffusers.motion.kinematics import ANKLES, LIMB_ENDS, LIMB_HINGES
 from mdm_diffusers.motion.motion import Motion
 from mdm_diffusers.motion.reaching import with_limbs_at
 

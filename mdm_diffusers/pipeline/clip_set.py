@@ -17,8 +17,8 @@ from mdm_diffusers.motion.course import movement, net_turn, travel
 from mdm_diffusers.motion.cycles import drifting
 from mdm_diffusers.motion.fingers import with_hands
 from mdm_diffusers.motion.joins import closed, joined, with_room_to_join, without_waiting
-from mdm_diffusers.motion.kinematics import at_frame_rate
 from mdm_diffusers.motion.motion import Motion
+from mdm_diffusers.motion.resampling import at_frame_rate
 from mdm_diffusers.motion.skeleton import PELVIS
 from mdm_diffusers.motion.strides import at_origin, from_left_footfall, stride_frames
 from mdm_diffusers.pipeline.performer import size_of

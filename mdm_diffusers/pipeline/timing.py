@@ -9,8 +9,8 @@ import torch
 from scipy.ndimage import label
 
 from mdm_diffusers.motion import skeleton as sk
-from mdm_diffusers.motion.kinematics import at_frames
 from mdm_diffusers.motion.motion import FPS, Motion
+from mdm_diffusers.motion.resampling import at_frames
 from mdm_diffusers.motion.signals import envelope, ramp
 
 _PIN_SPACING = 10  # generated frames. Between nearer pins, rounding would show as a change of pace.

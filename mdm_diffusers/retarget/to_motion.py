@@ -11,7 +11,8 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from mdm_diffusers.motion import skeleton as sk
-from mdm_diffusers.motion.kinematics import ANKLES, LIMBS, TOES, aligned_rotations, bent_toes
+from mdm_diffusers.motion.joint_rotations import aligned_rotations, bent_toes
+from mdm_diffusers.motion.kinematics import ANKLES, LIMBS, TOES
 from mdm_diffusers.motion.motion import FPS, Motion, on_floor
 from mdm_diffusers.motion.rotations import rotate
 from mdm_diffusers.retarget.hands import find_hand

@@ -8,8 +8,10 @@ import torch
 from scipy.signal import savgol_filter
 from torch import Tensor
 
-from mdm_diffusers.motion.kinematics import ANKLES, TOES, at_frame_rate, rotations_of
+from mdm_diffusers.motion.joint_rotations import rotations_of
+from mdm_diffusers.motion.kinematics import ANKLES, TOES
 from mdm_diffusers.motion.motion import Motion
+from mdm_diffusers.motion.resampling import at_frame_rate
 from mdm_diffusers.motion.rotations import rotate, yaw
 from mdm_diffusers.motion.signals import blur, envelope, fit_tracks, lasting, ramp
 from mdm_diffusers.motion.skeleton import PELVIS

@@ -6,8 +6,10 @@ import torch
 from torch.nn.functional import pad
 
 from mdm_diffusers.motion import skeleton as sk
-from mdm_diffusers.motion.kinematics import HAND_LENGTH, TOE_LENGTH, at_frame_rate, local_rotations, rotations_of
+from mdm_diffusers.motion.joint_rotations import local_rotations, rotations_of
+from mdm_diffusers.motion.kinematics import HAND_LENGTH, TOE_LENGTH
 from mdm_diffusers.motion.motion import Motion
+from mdm_diffusers.motion.resampling import at_frame_rate
 from mdm_diffusers.rigs.rig import Animation, Rig
 
 # Mixamo's names, which retargeting tools map by themselves.

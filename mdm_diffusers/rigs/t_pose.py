@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from mdm_diffusers.motion import skeleton as sk
-from mdm_diffusers.motion.kinematics import arm_rolls
+from mdm_diffusers.motion.joint_rotations import arm_rolls
 from mdm_diffusers.motion.rotations import arc, basis, rotate
 from mdm_diffusers.rigs.body import Humanoid, bone, leftward, limb_length, rise, trunk
 from mdm_diffusers.rigs.rig import Rig

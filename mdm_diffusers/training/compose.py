@@ -13,16 +13,8 @@ from torch.nn.functional import normalize
 
 from mdm_diffusers.motion import features as ft
 from mdm_diffusers.motion import skeleton as sk
-from mdm_diffusers.motion.kinematics import (
-    ANKLES,
-    LIMB_HINGES,
-    LIMB_ROOTS,
-    LIMBS,
-    TOES,
-    WRISTS,
-    aligned_rotations,
-    bent,
-)
+from mdm_diffusers.motion.joint_rotations import aligned_rotations
+from mdm_diffusers.motion.kinematics import ANKLES, LIMB_HINGES, LIMB_ROOTS, LIMBS, TOES, WRISTS, bent
 from mdm_diffusers.motion.motion import FPS, Motion
 from mdm_diffusers.motion.representations import Representation
 from mdm_diffusers.motion.rotations import arc, basis, rotate, yaw

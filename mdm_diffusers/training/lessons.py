@@ -11,7 +11,7 @@ from torch.nn.functional import normalize
 
 from mdm_diffusers.motion import features as ft
 from mdm_diffusers.motion.gait import measure_gait
-from mdm_diffusers.motion.kinematics import with_standard_arms
+from mdm_diffusers.motion.joint_rotations import with_standard_arms
 from mdm_diffusers.motion.motion import FPS
 from mdm_diffusers.pipeline.pipeline import StylizedMotionPipeline
 from mdm_diffusers.pipeline.repertoire import embed

@@ -16,7 +16,7 @@ from mdm_diffusers import Motion, export_motion, load_motion
 from mdm_diffusers.formats.body_models import _kimodo_skeleton
 from mdm_diffusers.motion import skeleton as sk
 from mdm_diffusers.motion.features import joints_to_features
-from mdm_diffusers.motion.kinematics import local_rotations, rotations_of
+from mdm_diffusers.motion.joint_rotations import local_rotations, rotations_of
 from mdm_diffusers.rigs.rig import Animation, Rig
 
 WALK = walk(40)[0]

@@ -14,7 +14,7 @@ from scipy.spatial.transform import Rotation
 from mdm_diffusers import Motion, export_motion
 from mdm_diffusers.formats.character import load_character
 from mdm_diffusers.formats.gltf_file import Gltf
-from mdm_diffusers.motion.kinematics import at_frame_rate
+from mdm_diffusers.motion.resampling import at_frame_rate
 from mdm_diffusers.preview.scene import Scene
 from mdm_diffusers.retarget.to_motion import LEG_LENGTH
 

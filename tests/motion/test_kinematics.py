@@ -8,7 +8,9 @@ from torch.testing import assert_close
 
 from mdm_diffusers.motion import kinematics as kin
 from mdm_diffusers.motion import skeleton as sk
+from mdm_diffusers.motion.joint_rotations import local_rotations, world_rotations
 from mdm_diffusers.motion.motion import Motion
+from mdm_diffusers.motion.resampling import at_frame_rate
 from mdm_diffusers.motion.signals import envelope, fit_tracks
 from mdm_diffusers.rigs.canonical import RIG, unrolled_animation
 
@@ -20,7 +22,7 @@ def degrees(first, second):
 
 
 def guessed(joints):
-    return kin.local_rotations(kin.world_rotations(joints))
+    return local_rotations(world_rotations(joints))
 
 
 def random_pose(seed, size, frames=4):
@@ -82,7 +84,7 @@ def test_soles_and_toes_lie_flat_on_the_floor():
     leaning = pose(1, left_hip=20 * Z, left_knee=20 * X, left_ankle=-20 * X)
     tiptoe = pose(1, left_ankle=40 * X)
     for joints, joint in ((leaning, sk.L_ANKLE), (tiptoe, sk.L_FOOT)):
-        up = kin.world_rotations(joints - joints[:, [sk.L_FOOT]])[0, joint, :, 1]
+        up = world_rotations(joints - joints[:, [sk.L_FOOT]])[0, joint, :, 1]
         assert up[1] > 0.985
 
 
@@ -106,7 +108,7 @@ def test_limbs_reach_their_targets(seed):
 @given(st.integers(2, 12))
 def test_higher_frame_rates_keep_the_frames_the_bones_and_the_planted_feet(factor):
     joints, planted = walk(30)
-    fine = kin.at_frame_rate(Motion(joints), 20 * factor).joints
+    fine = at_frame_rate(Motion(joints), 20 * factor).joints
     assert_close(fine[::factor], joints, atol=1e-3, rtol=0)
     assert length_error(fine) < 1e-5
     assert fine[:, kin.TOES].diff(dim=0)[: 29 * factor][planted.repeat_interleave(factor, dim=0)].abs().max() < 1e-4

@@ -9,14 +9,10 @@ from mdm_diffusers.motion import skeleton as sk
 from mdm_diffusers.motion.cleanup import cleaned
 from mdm_diffusers.motion.fingers import with_hands
 from mdm_diffusers.motion.hand_poses import read_hands
-from mdm_diffusers.motion.kinematics import (
-    ANKLES,
-    aligned_rotations,
-    at_frame_rate,
-    with_standard_arms,
-    world_rotations,
-)
+from mdm_diffusers.motion.joint_rotations import aligned_rotations, with_standard_arms, world_rotations
+from mdm_diffusers.motion.kinematics import ANKLES
 from mdm_diffusers.motion.motion import Motion
+from mdm_diffusers.motion.resampling import at_frame_rate
 from mdm_diffusers.motion.splicing import with_kept_rotations
 
 

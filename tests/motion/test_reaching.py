@@ -9,7 +9,8 @@ from hypothesis import strategies as st
 from mdm_diffusers import Motion
 from mdm_diffusers.motion import skeleton as sk
 from mdm_diffusers.motion.joins import with_rotations
-from mdm_diffusers.motion.kinematics import TOES, aligned_rotations
+from mdm_diffusers.motion.joint_rotations import aligned_rotations
+from mdm_diffusers.motion.kinematics import TOES
 from mdm_diffusers.motion.reaching import TIPS, Goal, reached
 
 STANDING = with_rotations(Motion(walk(1, speed=0, lift=0)[0].repeat(50, 1, 1)))

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from mdm_diffusers import MDMTransformer, Motion
 from mdm_diffusers.motion import features as ft
 from mdm_diffusers.motion import skeleton as sk
-from mdm_diffusers.motion.kinematics import world_rotations
+from mdm_diffusers.motion.joint_rotations import world_rotations
 from mdm_diffusers.motion.representations import REPRESENTATIONS, facing
 
 

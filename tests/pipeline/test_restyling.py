@@ -11,7 +11,8 @@ from mdm_diffusers import Motion, StylizedMotionPipeline, load_motion
 from mdm_diffusers.motion import skeleton as sk
 from mdm_diffusers.motion.cycles import as_loop, drifting, treadmill_velocity
 from mdm_diffusers.motion.fingers import with_hands
-from mdm_diffusers.motion.kinematics import WRISTS, world_rotations
+from mdm_diffusers.motion.joint_rotations import world_rotations
+from mdm_diffusers.motion.kinematics import WRISTS
 from mdm_diffusers.motion.rotations import yaw
 
 AHEAD = torch.tensor([0, 0, 0.8])

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from mdm_diffusers import MDMTransformer, Motion, StylizedMotionPipeline, denoising_loss, export_motion
 from mdm_diffusers.motion import features as ft
 from mdm_diffusers.motion import skeleton as sk
-from mdm_diffusers.motion.kinematics import world_rotations
+from mdm_diffusers.motion.joint_rotations import world_rotations
 from mdm_diffusers.motion.representations import REPRESENTATIONS
 from mdm_diffusers.pipeline.schedule import cosine_scheduler
 from mdm_diffusers.training.base import train_base

@@ -11,7 +11,7 @@ from mdm_diffusers import Motion, StyleTrainingConfig, denoising_loss, export_cl
 from mdm_diffusers.motion import features as ft
 from mdm_diffusers.motion import skeleton as sk
 from mdm_diffusers.motion.gait import measure_gait
-from mdm_diffusers.motion.kinematics import world_rotations
+from mdm_diffusers.motion.joint_rotations import world_rotations
 from mdm_diffusers.motion.motion import on_floor
 from mdm_diffusers.motion.representations import REPRESENTATIONS
 from mdm_diffusers.motion.rotations import yaw

@@ -9,7 +9,8 @@ from torch import Tensor
 
 from mdm_diffusers.motion import features as ft
 from mdm_diffusers.motion import skeleton as sk
-from mdm_diffusers.motion.kinematics import ANKLES, LIMB_ENDS, LIMB_ROOTS, LIMBS, TOES, WRISTS, aligned_rotations
+from mdm_diffusers.motion.joint_rotations import aligned_rotations
+from mdm_diffusers.motion.kinematics import ANKLES, LIMB_ENDS, LIMB_ROOTS, LIMBS, TOES, WRISTS
 from mdm_diffusers.motion.motion import FPS, Motion
 from mdm_diffusers.motion.signals import blur, envelope, ramp
 from mdm_diffusers.pipeline.constraints.edit import EditSteering

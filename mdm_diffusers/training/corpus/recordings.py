@@ -11,7 +11,8 @@ from torch import Tensor
 from mdm_diffusers.formats.load import load_motion
 from mdm_diffusers.motion import features as ft
 from mdm_diffusers.motion import skeleton as sk
-from mdm_diffusers.motion.kinematics import ANKLES, LIMB_HINGES, TOES, WRISTS, bone_directions, with_standard_arms
+from mdm_diffusers.motion.joint_rotations import with_standard_arms
+from mdm_diffusers.motion.kinematics import ANKLES, LIMB_HINGES, TOES, WRISTS, bone_directions
 from mdm_diffusers.motion.motion import FPS, Motion
 from mdm_diffusers.motion.representations import TrueRotations, facing
 from mdm_diffusers.motion.rotations import rotate
