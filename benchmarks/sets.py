@@ -15,8 +15,7 @@ from mdm_diffusers.bundled import DEFAULT_MODEL
 from mdm_diffusers.evaluation.metrics import foot_skating
 from mdm_diffusers.formats.character import load_character
 from mdm_diffusers.formats.gltf_reader import read_clip
-from mdm_diffusers.motion.course import net_turn, travel
-from mdm_diffusers.motion.kinematics import LIMB_ENDS
+from mdm_diffusers.motion.course import net_turn, peak_speed, travel
 from mdm_diffusers.motion.strides import left_lead
 from mdm_diffusers.request.clips import Clip, Relations, takes_of
 from mdm_diffusers.request.directions import angle_between
@@ -67,13 +66,10 @@ def blending(takes: list[Clip], motions: dict[str, Motion], relations: Relations
 
 
 def strikes(pipe: StylizedMotionPipeline, takes: list[Clip]) -> Figures:
-    def fastest(motion: Motion) -> float:
-        return float((motion.joints[:, LIMB_ENDS] - motion.joints[:, :1]).diff(dim=0).norm(dim=-1).max() * motion.fps)
-
     joined = [replace(take, variants=8) for take in takes if take.name in STRIKES]
     free = generate_clips(pipe, [replace(take, start=None, end=None) for take in joined])
     motions = generate_clips(pipe, [takes[0], *joined])
-    speeds = [median(fastest(each[name]) for name in free) for each in (motions, free)]
+    speeds = [median(peak_speed(each[name]) for name in free) for each in (motions, free)]
     yield "Median peak speed of 24 strikes: joined; free", f"{speeds[0]:.1f}; {speeds[1]:.1f} m/s"
 
 

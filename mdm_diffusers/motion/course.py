@@ -1,14 +1,15 @@
-"""Where a whole motion goes, and how far it turns on the way."""
+"""Where a whole motion goes, how far it turns on the way, and how lively it is."""
 
 import math
 
 import numpy as np
 
 from mdm_diffusers.motion import skeleton as sk
+from mdm_diffusers.motion.kinematics import LIMB_ENDS
 from mdm_diffusers.motion.motion import Motion
 from mdm_diffusers.motion.signals import blur
 
-_UPRIGHT = 0.25  # metres by which the neck is above the pelvis
+_UPRIGHT = 0.1  # metres by which the neck is above the pelvis
 
 
 def travel(motion: Motion) -> tuple[float, float]:
@@ -22,6 +23,13 @@ def movement(motion: Motion) -> float:
     return float((motion.joints - motion.joints[0]).norm(dim=-1).max())
 
 
+def peak_speed(motion: Motion) -> float:
+    """The metres a second of the fastest hand or foot about the pelvis, leaving out the first and last eighth."""
+    margin = len(motion.joints) // 8
+    limbs = (motion.joints[:, LIMB_ENDS] - motion.joints[:, :1])[margin : len(motion.joints) - margin]
+    return float(limbs.diff(dim=0, prepend=limbs[:1]).norm(dim=-1).max()) * motion.fps
+
+
 def net_turn(motion: Motion) -> float:
     """The degrees that the hips and shoulders have turned to the left by the end, whole spins included.
 
@@ -30,6 +38,7 @@ def net_turn(motion: Motion) -> float:
     joints = motion.joints if motion.cycle is None else motion.repeated(2).joints[: len(motion.joints) + 1]
     leftward = (joints[:, [sk.L_HIP, sk.L_SHOULDER]] - joints[:, [sk.R_HIP, sk.R_SHOULDER]]).sum(dim=1)
     is_upright = (joints[:, sk.NECK] - joints[:, sk.PELVIS])[:, 1] > _UPRIGHT
+    is_upright &= leftward[:, 1].abs() < 0.8 * leftward.norm(dim=1)
     if not is_upright.any():
         return 0
     x, _, z = blur(leftward, 1)[is_upright].numpy().T

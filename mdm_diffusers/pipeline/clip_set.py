@@ -13,7 +13,7 @@ from mdm_diffusers.files import PathLike
 from mdm_diffusers.formats.character import load_character
 from mdm_diffusers.formats.load import load_motion
 from mdm_diffusers.limits import FPS, MAX_SPEED, MIN_LOOP_SECONDS
-from mdm_diffusers.motion.course import movement, net_turn, travel
+from mdm_diffusers.motion.course import movement, net_turn, peak_speed, travel
 from mdm_diffusers.motion.cycles import drifting
 from mdm_diffusers.motion.fingers import with_hands
 from mdm_diffusers.motion.joins import closed, joined, with_room_to_join, without_waiting
@@ -26,13 +26,15 @@ from mdm_diffusers.pipeline.pipeline import StylizedMotionPipeline
 from mdm_diffusers.request import Edit, Join, KeepPace, MatchSteps, Request, Segment
 from mdm_diffusers.request.clips import Clip, Relations, source_file, takes_of
 from mdm_diffusers.request.directions import angle_between, asks_to_turn, direction_in
+from mdm_diffusers.request.values import strengths_of
 
 _USUAL_FRAMES = 3 * FPS  # of a clip, on a model that knows no natural lengths
 _TRIAL_FRAMES = 5 * FPS  # over which a gait's stride is measured
 _TRAVELS = 0.3  # metres, or metres a second of a loop, from which a clip is going somewhere
 _ASTRAY, _TURNED = 50, 60  # degrees
 _LIVELY = 0.2  # metres that some joint moves in any action
-_ATTEMPTS = 3
+_BRISK = 4  # metres a second, of a hand or foot in an action that has surely kept its speed
+_ATTEMPTS, _OTHER_SEED = 3, 2**62
 
 
 class ClipWarning(UserWarning):
@@ -111,7 +113,7 @@ class _ClipMaker:
         return self._pipe.generate(request, **self._options).motions[0]
 
     def _generated(self, take: Clip, start: Motion | None, end: Motion | None) -> Motion:
-        """The first attempt that does not turn unasked, go astray or stand idle; or else the best of a few."""
+        """A new clip, before it is mirrored and before its joins are made exact."""
         request = replace(take.request(), size=size_of(self._character) if take.speed else 1)
         turns = asks_to_turn(take.prompt)
         if lead := self._relations.leads.get(take.name):
@@ -122,20 +124,40 @@ class _ClipMaker:
             request = replace(request, constraints=[KeepPace()])
         if request.segments[0].num_frames is None and self._pipe.repertoire is None:
             request = _paced(request, _USUAL_FRAMES)
-        free = request
-        if start or end:
-            poses = [each and (each.mirrored() if take.mirror else each) for each in (start, None if turns else end)]
-            request = replace(request, constraints=[*request.constraints, Join(*poses)])
-        attempts = []
-        for seed in [take.seed, *np.random.default_rng(take.seed).integers(2**62, size=_ATTEMPTS - 1).tolist()]:
-            motion = self._generate(replace(request, seed=seed))
-            stillness = 0 if take.loop or not (start or end) else _LIVELY / (1e-3 + movement(motion))
-            if (fault := max(stillness, _fault(motion, request, turns))) <= 1:
+        poses = [each and (each.mirrored() if take.mirror else each) for each in (start, None if turns else end)]
+        motion = self._best_attempt(request, Join(*poses), turns)
+        if take.loop or (speed := peak_speed(motion)) > _BRISK:
+            return motion
+        styles = [
+            self._pipe.extra_style(*each) for each in strengths_of(take.style).items()
+        ] or self._pipe.active_styles
+        if not any(each.strength for each in styles) or any(each.adapter.action for each in styles):
+            return motion
+        # A style that holds the arms may leave nothing of a strike. The base's own keeps its speed when it is restyled.
+        segment = replace(request.segments[0], style={styles[0].adapter: 0})
+        plain = self._best_attempt(
+            replace(request, segments=[segment], seed=(request.seed or 0) ^ _OTHER_SEED), Join(), turns
+        )
+        return self._restyled(plain, take) if peak_speed(plain) > max(2 * speed, _BRISK / 2) else motion
+
+    def _best_attempt(self, request: Request, join: Join, may_turn: bool) -> Motion:
+        """The first attempt that does not turn unasked, go astray or stand idle; or else the best of a few."""
+        joins, attempts = [join] if join.start or join.end else [], []
+        must_move = joins and not request.loop
+        for seed in [request.seed, *np.random.default_rng(request.seed).integers(2**62, size=_ATTEMPTS - 1).tolist()]:
+            motion = self._generate(replace(request, constraints=[*request.constraints, *joins], seed=seed))
+            stillness = _LIVELY / (1e-3 + movement(motion)) if must_move else 0
+            if (fault := max(stillness, _fault(motion, request, may_turn))) <= 1:
                 return motion
             if stillness > 1:  # told to begin and end at rest, a model may never leave it
-                request = free
+                joins = []
             attempts.append((fault, motion))
         return min(attempts, key=lambda attempt: attempt[0])[1]
+
+    def _restyled(self, motion: Motion, take: Clip) -> Motion:
+        segment, edit = Segment(take.prompt, None, take.style), Edit(at_frame_rate(motion, FPS))
+        restyled = self._generate(Request([segment], [edit], seed=take.seed))
+        return closed(restyled) if motion.cycle else restyled
 
     def _one_stride(self, request: Request) -> Request:
         """The loop at the length of its own stride, and at its own speed, as a longer trial shows them."""
@@ -168,11 +190,7 @@ class _ClipMaker:
         if take.speed is not None and not original:
             motion = _at_speed(motion, take.speed / size_of(self._character), take)
         has_style = take.style or (take.prompt and self._pipe.active_styles and not original)
-        if has_style and not isinstance(take.mirror, str):
-            segment = Segment(take.prompt, None, take.style)
-            restyled = self._generate(Request([segment], [Edit(at_frame_rate(motion, FPS))], seed=take.seed))
-            motion = closed(restyled) if motion.cycle else restyled
-        return motion
+        return self._restyled(motion, take) if has_style and not isinstance(take.mirror, str) else motion
 
     def _read(self, source: Any) -> Motion:
         if isinstance(source, Motion):
@@ -209,7 +227,9 @@ def _at_speed(motion: Motion, speed: float, take: Clip) -> Motion:
 def _fault(motion: Motion, request: Request, may_turn: bool) -> float:
     """How far an attempt turns or strays, as a multiple of what is allowed."""
     (metres, direction), asked = travel(motion), _asked_direction(request)
-    astray = 0 if asked is None or metres < _TRAVELS else angle_between(direction, asked) / _ASTRAY
+    astray = 0.0
+    if asked is not None and _pace_of(request).speed is None:  # a speed is kept whatever the model does
+        astray = max(angle_between(direction, asked) / _ASTRAY, _TRAVELS / (1e-3 + metres))
     return max(astray, 0 if may_turn else abs(net_turn(motion)) / _TURNED)
 
 
@@ -218,7 +238,8 @@ def _complaint(take: Clip, motion: Motion) -> str | None:
     if take.is_new and not asks_to_turn(take.prompt) and abs(turn := net_turn(motion)) > 2 * _TURNED:
         return f"turns by {abs(turn):.0f} degrees. Try another seed"
     if metres < _TRAVELS:
-        return "hardly travels, though it has a direction" if take.direction and take.speed is None else None
+        has_direction = take.is_new and take.speed is None and (take.direction, named) != (None, None)
+        return "hardly travels, though it has a direction. Give it a speed, or another seed" if has_direction else None
     for asked, where in ((named, "prompt"), (take.direction, "direction")):
         if asked is not None and angle_between(direction, asked) > _ASTRAY:
             return f"travels at {direction:.0f} degrees to the left of ahead, but its {where} says {asked:.0f}"

@@ -21,6 +21,7 @@ from mdm_diffusers.motion.course import travel
 from mdm_diffusers.motion.joins import gap, joined
 from mdm_diffusers.motion.strides import from_left_footfall
 from mdm_diffusers.pipeline.clip_set import ClipWarning
+from mdm_diffusers.request import Edit
 
 WALK = Clip("walk", "a person walks", seconds=1, loop=True, speed=1.5)
 MOTIONS = {"007": LOOP, "Idle": Motion(walk(12, speed=0)[0]), "é walk": Motion(walk(15)[0]).mirrored()}
@@ -173,3 +174,17 @@ def test_a_take_that_spins_is_drawn_again_and_one_that_keeps_spinning_is_reporte
     with pytest.warns(ClipWarning, match=r"'a' turns by 3.. degrees"):
         generate_clips(pipe, [Clip("a", "jump", seed=7)])
     assert len(seeds) == 6 and seeds[:2] == seeds[3:5] and seeds[0] == 7 != seeds[1]
+
+
+def test_an_action_that_its_style_stifles_is_restyled_from_the_bases_own(pipe, monkeypatch):
+    style, requests = random_adapter(pipe.transformer, "odd"), []
+    still, brisk = Motion(walk(1)[0].repeat(30, 1, 1)), Motion(walk(30, speed=0, lift=0.5)[0])
+
+    def generate(request):
+        requests.append(request)
+        is_styled = request.segments[0].strengths[style] and not isinstance(request.constraints[0], Edit)
+        return SimpleNamespace(motions=[still if is_styled else brisk])
+
+    monkeypatch.setattr(pipe, "generate", generate)
+    assert generate_clips(pipe, [Clip("a", "kick", style)])["a"] is brisk
+    assert [each.segments[0].strengths[style] for each in requests] == [1, 0, 1]
