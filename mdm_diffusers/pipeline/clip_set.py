@@ -82,10 +82,11 @@ class _ClipMaker:
     ) -> None:
         self._pipe, self._relations, self._options = pipe, relations, options
         self._character = None if character is None else load_character(character)
+        self._takes: dict[str, Clip] = {}
         self.motions: dict[str, Motion] = {}
 
     def make(self, take: Clip) -> None:
-        relations = self._relations
+        relations, self._takes[take.name] = self._relations, take
         start, end = (self._at_20_fps(each.get(take.name)) for each in (relations.starts, relations.ends))
         motion = self._generated(take, start, end) if take.is_new else self._taken(take)
         if take.mirror:
@@ -117,7 +118,7 @@ class _ClipMaker:
         request = replace(take.request(), size=size_of(self._character) if take.speed else 1)
         turns = asks_to_turn(take.prompt)
         if lead := self._relations.leads.get(take.name):
-            request = self._following(request, lead, take.mirror)
+            request = self._following(request, take, self._takes[lead])
         elif take.loop and take.seconds is None and take.speed != 0 and not turns:
             request = self._one_stride(request)
         elif not (request.constraints or take.loop or turns):
@@ -169,12 +170,12 @@ class _ClipMaker:
         frames = stride_frames(trial, round(MIN_LOOP_SECONDS * FPS))
         return _paced(request, frames, replace(pace, speed=pace.speed or min(speed, MAX_SPEED)))
 
-    def _following(self, request: Request, lead: str, is_mirrored: bool | str) -> Request:
+    def _following(self, request: Request, take: Clip, lead: Clip) -> Request:
         """The loop at the length and speed of the `lead` of its blend space, and with its footfalls."""
-        motion, pace = self.motions[lead], _pace_of(request)
+        motion, pace = self.motions[lead.name], _pace_of(request)
         speed = pace.speed or min(travel(motion)[0] / motion.seconds, MAX_SPEED)
         request = _paced(request, len(motion.joints), replace(pace, speed=speed))
-        steps = MatchSteps(motion.mirrored() if is_mirrored else motion)
+        steps = MatchSteps(motion.mirrored() if take.mirror else motion, posture=take.manner == lead.manner)
         return replace(request, constraints=[*request.constraints, steps])
 
     def _taken(self, take: Clip) -> Motion:

@@ -89,6 +89,11 @@ class Clip:
         """Whether it is generated from its prompt, rather than made from another clip."""
         return self.source is None and not (isinstance(self.mirror, str) and self.mirror)
 
+    @property
+    def manner(self) -> str:
+        """Its prompt, as far as that is the same for every direction of one gait."""
+        return undirected(self.prompt).lower().rstrip(". ")
+
     def request(self) -> Request:
         """What is generated, before it is mirrored, and apart from the other clips."""
         prompt, pace = self.prompt if self.is_new else self.prompt or "move", KeepPace(self.speed, self.direction)
@@ -202,7 +207,7 @@ def _leads(takes: Sequence[Clip]) -> dict[str, str]:
     spaces: dict[Any, list[Clip]] = {}
     for take in takes:
         if take.loop and take.is_new and take.speed != 0:
-            pace = take.speed or undirected(take.prompt).lower().rstrip(". ")
+            pace = take.speed or take.manner
             spaces.setdefault((frozenset(strengths_of(take.style).items()), take.seconds, pace), []).append(take)
 
     def rank(take: Clip) -> tuple[float, bool]:

@@ -100,9 +100,13 @@ def check_in_time(seconds: float, frames: int) -> None:
 
 @dataclass(frozen=True)
 class MatchSteps(Constraint):
-    """In a loop, put each foot down when `lead`, a `Motion` that loops, does."""
+    """In a loop, put each foot down when `lead`, a `Motion` that loops, does.
+
+    With `posture`, also carry the body as it does.
+    """
 
     lead: Any
+    posture: bool = False
 
 
 @dataclass(frozen=True)

@@ -17,6 +17,7 @@ from mdm_diffusers.cli.main import main
 from mdm_diffusers.formats.gltf_file import Gltf
 from mdm_diffusers.formats.gltf_reader import clip_names
 from mdm_diffusers.motion.kinematics import ANKLES, WRISTS
+from mdm_diffusers.request.clips import STARTER
 from mdm_diffusers.styles import adapter_source
 from mdm_diffusers.styles.adapter_file import WEIGHT_NAME
 
@@ -173,3 +174,14 @@ def test_bad_input_gets_one_line_before_torch_is_imported(arguments, message, tm
     result = subprocess.run([sys.executable, "-c", script, *arguments], capture_output=True, text=True, cwd=folder)
     assert result.returncode == 1 and len(result.stderr.splitlines()) == 1 and message in result.stderr
     assert not list(folder.iterdir())
+
+
+def test_clips_copies_the_starter_and_replaces_neither_a_manifest_nor_a_source(tmp_path):
+    main(["clips", "-o", str(table := tmp_path / "hero.csv")])
+    assert table.read_bytes() == STARTER.read_bytes()
+    table.write_text("name,source\nkick,kick.bvh")
+    (tmp_path / "kick.bvh").write_text("mine")
+    with pytest.raises(SystemExit, match=r"hero\.csv exists"):
+        main(["clips", "-o", str(table)])
+    with pytest.raises(SystemExit, match=r"kick\.bvh is a source"):
+        main(["clips", str(table), "-o", str(tmp_path), "--format", "bvh", "--overwrite"])

@@ -12,6 +12,8 @@ from mdm_diffusers.pipeline.constraints.steering import Peek, Steering
 from mdm_diffusers.request import MatchSteps
 
 _LEGS = [sk.L_KNEE, sk.R_KNEE, *ft.CONTACT_JOINTS]
+_POSTURE = (ft.FEATURE_PARTS == ft.UPPER_BODY) & (torch.arange(ft.NUM_FEATURES) < ft.POSITIONS.stop)
+_POSTURE[ft.HEIGHT] = True
 _HOLD = 0.8  # the signal-to-noise ratio from which the model is left to make the steps its own
 
 
@@ -32,3 +34,5 @@ class StepSteering(Steering[MatchSteps]):
                 ours, leads = (each[:, columns].unflatten(1, (-1, 3)) for each in (prediction, self._lead))
                 ours[:, legs] = ours[:, legs].mean(dim=0) + (leads - leads.mean(dim=0))[:, legs] @ rotation.T
             prediction[:, ft.CONTACTS] = self._lead[:, ft.CONTACTS]
+            if self.constraint.posture:
+                prediction[:, _POSTURE] += (self._lead - prediction)[:, _POSTURE].mean(dim=0)
