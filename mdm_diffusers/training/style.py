@@ -130,9 +130,11 @@ def _optimizer(weights: Sequence[Tensor], config: StyleTrainingConfig) -> torch.
 
 
 def _feature_weights() -> Tensor:
-    """The root's four features decide the path and the pace, and would be lost among the others."""
-    weights = torch.ones(ft.NUM_FEATURES)
-    weights[: ft.HEIGHT.stop], weights[ft.TURN], weights[ft.POSITIONS], weights[ft.ROTATIONS] = 10, 40, 2, 0.5
+    """The root decides path and pace, and would be lost among the rest. Small steps would blur into a dragged foot."""
+    weights, is_leg = torch.ones(ft.NUM_FEATURES), ft.FEATURE_PARTS == ft.LOWER_BODY
+    weights[ft.POSITIONS], weights[ft.ROTATIONS] = torch.where(is_leg[ft.POSITIONS], 5, 2), 0.5
+    weights[ft.VELOCITIES], weights[ft.CONTACTS] = torch.where(is_leg[ft.VELOCITIES], 3, 1), 4
+    weights[ft.TURN], weights[ft.STEP], weights[ft.HEIGHT] = 40, 10, 10
     return weights
 
 
