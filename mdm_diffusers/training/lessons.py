@@ -33,9 +33,8 @@ from mdm_diffusers.training.style_walks import (
     retimed,
     split_strides,
 )
-from mdm_diffusers.training.wording import sentences
 
-_BASE_WALKS = 6  # for each course
+_BASE_WALKS = 5  # for a course of frequency 1
 _OTHER_SHARE = 0.15  # of the examples, for clips that show something else than locomotion
 _LACKING_SHARE = 0.2  # of the prior, for the courses that the clips do not show
 _SAME_WORDS = 0.85  # the cosine between two phrases
@@ -123,9 +122,10 @@ def _style_lesson(
 
 
 def _base_courses(pipe: StylizedMotionPipeline, frames: int) -> dict[str, list[Tensor]]:
-    prompts = [each for course in COURSES.values() for each in sentences(course.phrases, _BASE_WALKS)[:_BASE_WALKS]]
+    counts = {name: round(_BASE_WALKS * max(1, course.frequency)) for name, course in COURSES.items()}
+    prompts = [prompt for name, count in counts.items() for prompt in COURSES[name].captions[:count]]
     motions = iter(generated(pipe, prompts, [frames] * len(prompts)))
-    return {name: [next(motions) for _ in range(_BASE_WALKS)] for name in COURSES}
+    return {name: [next(motions) for _ in range(count)] for name, count in counts.items()}
 
 
 def _unlike(prior: Sequence[PriorExample], walks: Sequence[Sequence[Tensor]]) -> list[PriorExample]:

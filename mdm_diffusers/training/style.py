@@ -134,7 +134,7 @@ def _feature_weights() -> Tensor:
     weights, is_leg = torch.ones(ft.NUM_FEATURES), ft.FEATURE_PARTS == ft.LOWER_BODY
     weights[ft.POSITIONS], weights[ft.ROTATIONS] = torch.where(is_leg[ft.POSITIONS], 5, 2), 0.5
     weights[ft.VELOCITIES], weights[ft.CONTACTS] = torch.where(is_leg[ft.VELOCITIES], 3, 1), 4
-    weights[ft.TURN], weights[ft.STEP], weights[ft.HEIGHT] = 40, 10, 10
+    weights[ft.TURN], weights[ft.STEP], weights[ft.HEIGHT] = 150, 30, 10
     return weights
 
 

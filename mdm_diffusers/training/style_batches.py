@@ -36,6 +36,7 @@ _WEAK_RANGE = (0.25, 0.75)
 # Such a step shows any amount of the style, and asks for its own. Or sampling would add a little at every step.
 _SHOWN_RANGE = (0.1, 1.2)
 _TEXT_NOISE = 0.3  # in standard deviations, so that a style holds for other wordings too
+_PURE_NOISE = 0.2  # share of the items. Sampling starts there, and only there does the input not give the style away.
 _TEXT_DROPOUT = 0.3  # guidance magnifies the unconditional pass's errors as much as the other's
 
 
@@ -136,7 +137,8 @@ class StyleBatches:
         weights = halves * torch.tensor([1, config.prior_weight])[:halves].repeat_interleave(count)
         batch = replace(batch, timesteps=self._lowest + batch.timesteps[:count].repeat(halves), weights=weights)
         if config.recipe == "fast":  # evenly spread timesteps make so small a batch less noisy
-            spread = torch.from_numpy((rng.permutation(count) + rng.random(count)) / count * timesteps).long()
+            places = (rng.permutation(count) + rng.random(count)) / count / (1 - _PURE_NOISE)
+            spread = torch.from_numpy(places * timesteps).long().clamp(max=timesteps - 1)
             drop_text = torch.from_numpy(rng.random(len(examples)) < _TEXT_DROPOUT)
             batch = replace(batch, timesteps=self._lowest + spread.repeat(halves), drop_text=drop_text)
         if config.recipe == "fast" and model.config.pooled_text:

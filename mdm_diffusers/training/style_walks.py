@@ -54,7 +54,7 @@ COURSES = {
         "walk",
         6,
         "walk* forward|walk*|walk* straight ahead|walk* along|go* for a walk|take* steps forward|move* forward"
-        "|walk* in a straight line|walk* around|stroll*",
+        "|walk* in a straight line|walk* on|stroll*",
     ),
     **_both_sides("turn left", Course("walk", 1, "walk* and turn* left|walk* forward, then turn* to the left")),
     **_both_sides("circle clockwise", Course("walk", 1, "walk* in a clockwise circle|walk* around clockwise")),
