@@ -24,7 +24,8 @@ def locate(source: PathLike, kind: Kind, base: str | None = None) -> Path | None
 
     A bundled style is the one for the model named `base`, if that has one.
     """
-    text, path, known = str(source), Path(source).expanduser(), {}
+    text, path = str(source), Path(source).expanduser()
+    known: dict[str, Path] = {}
     for each in (*bundled("pipelines"), DEFAULT_MODEL, base or DEFAULT_MODEL):
         known |= bundled(kind, each)
     noun = "model" if kind == "pipelines" else "style"

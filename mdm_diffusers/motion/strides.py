@@ -61,7 +61,8 @@ def with_legs_apart(motion: Motion, travel: tuple[float, float]) -> Motion:
 
     def clearance(joints: Tensor) -> Tensor:
         shins = torch.lerp(joints[..., LIMB_HINGES[:2], None, :], joints[..., ANKLES, None, :], _ALONG_SHIN)
-        return torch.cdist(*shins.unbind(dim=-3)).flatten(-3).amin(dim=-1)
+        left, right = shins.unbind(dim=-3)
+        return torch.cdist(left, right).flatten(-3).amin(dim=-1)
 
     # A knee goes half as far as its ankle.
     shares = torch.zeros(sk.NUM_JOINTS, 1)

@@ -15,7 +15,7 @@ from browsers import DOWNLOADS, coloured, picture, profile, require
 from characters import character, play, skeleton
 from formats.test_vrm import avatar
 from looks import green_character
-from studio.test_studio_api import same, until
+from test_studio_api import same, until
 from tiny import random_adapter
 
 from mdm_diffusers import Segment, export_motion, load_motion

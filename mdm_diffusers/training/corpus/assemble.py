@@ -45,10 +45,10 @@ class _Performance:
 
 
 def assemble_corpus(data: Path, catalogue: Path) -> Corpus:
-    """Read every source under `data`, laid out as `docs/base.md` says, and caption it from the `catalogue`."""
+    """Read every source under `data`, laid out as `docs/data.md` says, and caption it from the `catalogue`."""
     actions, rows, rng = read_actions(catalogue), read_rows(catalogue), random.Random(0)
     if missing := [row.file for row in rows if not (data / row.file).is_file()]:
-        raise FileNotFoundError(f"There is no file {data / missing[0]}. docs/base.md says where each source goes.")
+        raise FileNotFoundError(f"There is no file {data / missing[0]}. docs/data.md says where each source goes.")
     reader, counts = RowReader(data), Counter(name for row in rows for name in row.actions)
     takes = []
     for row in tqdm(rows, "Catalogue", disable=None):

@@ -3,6 +3,7 @@
 import tomllib
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 from mdm_diffusers.tables import read_table
 from mdm_diffusers.training.wording import mirror_caption
@@ -90,7 +91,7 @@ def read_rows(catalogue: Path) -> list[CatalogueRow]:
         for line, cells in read_table(path, "file"):
             if cells.get("dropped"):
                 continue
-            numbers = {
+            numbers: dict[str, Any] = {
                 name: float(cells[name]) if cells.get(name) else None
                 for name in ("start", "end", "travel", "speed", "facing")
             }
