@@ -1,7 +1,7 @@
 """Training a base model: on the open corpus, on folders of captioned clips, or as the paper does."""
 
 import hashlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -66,15 +66,14 @@ def train_base(config: BaseTrainingConfig) -> Path:
         model = _new_model(config, typical, list(states.values())).to(accelerator.device)
         run(_job(config, model, table, states, identity), config, accelerator)
         if accelerator.is_main_process:
-            repertoire = corpus and Repertoire.of(
-                corpus.actions, corpus.descriptions, lambda texts: _arrays(encode(texts))
-            )
-            save_base(config, model.cpu(), repertoire)
+            save_base(config, model.cpu(), _repertoire(corpus, encode) if corpus else None)
     return config.output
 
 
-def _arrays(states: Sequence[Tensor]) -> list[np.ndarray]:
-    return [each.float().numpy(force=True) for each in states]
+def _repertoire(corpus: Corpus, encode: Callable[[Sequence[str]], list[Tensor]]) -> Repertoire:
+    return Repertoire.of(
+        corpus.actions, corpus.descriptions, lambda texts: [each.float().numpy(force=True) for each in encode(texts)]
+    )
 
 
 def _new_model(config: BaseTrainingConfig, typical: Tensor, states: Sequence[Tensor]) -> MDMTransformer:

@@ -61,7 +61,8 @@ def assemble_corpus(data: Path, catalogue: Path) -> Corpus:
     takes += _diagonals(takes)
 
     by_action: dict[str, list[Excerpt]] = defaultdict(list)
-    words, joins = [], []
+    words: list[Excerpt] = []
+    joins = []
     idles = [[take.poses[0] for take in takes if take.row.actions[:1] == (name,)] for name in _IDLES]
     idles = [group for group in idles if group]
     for take in takes:

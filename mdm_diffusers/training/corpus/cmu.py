@@ -103,11 +103,11 @@ def _by_rule(features: Tensor, rng: random.Random) -> Iterator[tuple[str, Excerp
         yield label, Excerpt(features[start:stop], captions_for(label), stop - start)
     for cycle in gait_cycles(features, rng):
         lap = cycle.repeat(196 // len(cycle) + 1, 1)[:196]
-        if label := classify(lap.numpy()):
-            is_circle = "circle" in label  # which a short sample would not show
+        if gait := classify(lap.numpy()):
+            is_circle = "circle" in gait  # which a short sample would not show
             yield (
-                label,
-                Excerpt(lap if is_circle else cycle, captions_for(label), 300, "whole" if is_circle else "cycle"),
+                gait,
+                Excerpt(lap if is_circle else cycle, captions_for(gait), 300, "whole" if is_circle else "cycle"),
             )
 
 
