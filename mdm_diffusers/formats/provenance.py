@@ -1,16 +1,18 @@
 """Telling our own exports from users' files, so that nothing is lost when an output is replaced.
 
-A GLB or an FBX that we write holds a stamp: the name of its character's file, the names of the clips that we added,
+A GLB or an FBX that we write holds a stamp: which file its character came from, the names of the clips that we added,
 and a checksum of the whole file, which fails once another program has changed it. A BVH has no room for a stamp, and
 is known by the way its numbers are written. This module does not import torch, so a command can fail early.
 """
 
 import json
+import os
 import re
 import zlib
 from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
+from typing import Any, NamedTuple
 
 from mdm_diffusers.formats.gltf_file import GENERATOR, MAX_BYTES, Gltf, expecting_gltf
 
@@ -21,9 +23,29 @@ _BVH_JOINT = re.compile(rb"^\t*(ROOT|JOINT) (.*?)\r?$", re.M)
 _BVH_HEADER_BYTES = 2**20
 
 
-def stamp(character: Path | None, clips: Collection[str]) -> str:
-    """The text to put anywhere in a new GLB or FBX, before `seal` is called on the file."""
-    return f"{GENERATOR} {_BLANK.decode()} {json.dumps([character.name if character else '', *clips])}\n"
+class _Origin(NamedTuple):
+    """A character's file: its name, and checksums of its contents and of the way to it from the output."""
+
+    name: str
+    contents: int
+    place: int
+
+    @classmethod
+    def of(cls, character: Path, output: Path) -> "_Origin":
+        way = os.path.realpath(character)
+        with suppress(ValueError):  # it is on another of Windows's drives
+            way = os.path.relpath(way, os.path.realpath(output))
+        return cls(character.name, zlib.crc32(character.read_bytes()), zlib.crc32(os.fsencode(Path(way).as_posix())))
+
+    def is_same(self, other: "_Origin") -> bool:
+        """A character may be worked on, or be moved, between two exports. Its name alone says nothing."""
+        return self.contents == other.contents or self.place == other.place
+
+
+def stamp(path: Path, character: Path | None, clips: Collection[str]) -> str:
+    """The text to put anywhere in a new GLB or FBX that is meant for `path`, before `seal` is called on the file."""
+    origin = _Origin.of(character, path) if character and character.is_file() else None
+    return f"{GENERATOR} {_BLANK.decode()} {json.dumps([origin, *clips])}\n"
 
 
 def seal(path: Path) -> None:
@@ -45,9 +67,10 @@ def check_replaceable(path: Path, character: Path | None, clips: Collection[str]
         return
     if (held := _stamped(path)) is None:
         raise refusal(path, "was made or changed by another program")
-    its_character, *its_clips = held
-    if its_character and its_character != (character and character.name):
-        raise refusal(path, f"holds the character {its_character}, which the new file would not")
+    origin, its_clips = held[0] and _Origin(*held[0]), held[1:]
+    if origin and not (character and origin.is_same(_Origin.of(character, path))):
+        which = "another character named" if character and character.name == origin.name else "the character"
+        raise refusal(path, f"holds {which} {origin.name}, which the new file would not")
     if clips is not None:
         check_clips_kept(path, its_clips, clips)
 
@@ -71,10 +94,10 @@ def refusal(path: Path, cause: str) -> ValueError:
     return ValueError(f"{path} exists, and {cause}. Choose another name, or pass overwrite=True (--overwrite).")
 
 
-def _stamped(path: Path) -> list[str] | None:
-    """The name of the character's file, if any, and then those of the clips; or None if the file is not ours."""
+def _stamped(path: Path) -> list[Any] | None:
+    """The character's `_Origin`, or None, and then the names of the clips; or None if the file is not ours."""
     if path.suffix.lower() == ".bvh":
-        return [""] if _OUR_BVH.search(_start(path)) else None
+        return [None] if _OUR_BVH.search(_start(path)) else None
     if path.stat().st_size > 2 * MAX_BYTES:
         return None
     data = path.read_bytes()
@@ -84,7 +107,7 @@ def _stamped(path: Path) -> list[str] | None:
         return json.loads(stamps[-1][2]) if checksum == int(stamps[-1][1], 16) else None
     with suppress(ValueError), expecting_gltf():  # the mannequin as version 0.1 wrote it, with no stamp
         if (contents := Gltf.read(path).json)["asset"].get("generator") == GENERATOR:
-            return ["", *(clip["name"] for clip in contents["animations"])]
+            return [None, *(clip["name"] for clip in contents["animations"])]
     return None
 
 

@@ -59,7 +59,7 @@ def write_rigged(
                 clips,
                 armature,
                 draft,
-                "" if is_own_file else provenance.stamp(character.path if character else None, asked),
+                "" if is_own_file else provenance.stamp(path, character.path if character else None, asked),
             )
         except ValueError as error:
             raise ValueError(f"Cannot write {character or 'the mannequin'} to {draft.name}: {error}.") from None

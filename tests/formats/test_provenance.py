@@ -100,3 +100,11 @@ def test_links_are_followed_and_a_tilde_is_the_home_folder(hero, tmp_path, monke
     export_motion(Motion(walk(30)[0]), "a.glb", character=hero)
     assert Path("a.glb").is_symlink() and target.stat().st_mode == mode
     assert len(load_motion("~/assets/a.glb").joints) >= 30
+
+
+def test_a_character_is_known_by_its_place_or_its_contents_and_not_by_its_name(hero):
+    for folder in ("moved", "other"):
+        Path(folder).mkdir()
+    export_motion(WALK, "a.glb", character=hero)
+    export_motion(WALK, "a.glb", character=hero.rename("moved/renamed.glb"))
+    assert_kept_unless_asked("a.glb", "another character named", character=character(Path("other/renamed.glb")))
