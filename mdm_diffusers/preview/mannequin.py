@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mdm_diffusers.motion import skeleton as sk
+from mdm_diffusers.motion.kinematics import LIMB_ENDS, LIMB_HINGES
 
 _Vector = tuple[float, float, float]
 _End = tuple[int, _Vector, _Vector]  # a joint, the ellipsoid's centre from it, and its radii, in cm in the T-pose
@@ -94,5 +95,7 @@ def mesh(rings: int = 16, sides: int = 20) -> Mesh:
     caps = [np.broadcast_arrays(index[:, :1, 0], index[:, 1:-1, 0], index[:, 2:, 0])]
     caps += [np.broadcast_arrays(index[:, :1, -1], index[:, 2:, -1], index[:, 1:-1, -1])]
     triangles = np.concatenate([np.stack(corners, axis=-1).reshape(-1, 3) for corners in [(a, b, c), (a, c, d), *caps]])
-    colours, joints = COLOURS.repeat(rings * sides, axis=0), np.take_along_axis(JOINTS, ends, axis=1)
+    # A limb's part is rigid. With its far end on the next joint, it would pinch as that one bends or twists.
+    carriers = np.where(np.isin(JOINTS[:, 1:], LIMB_HINGES + LIMB_ENDS), JOINTS[:, :1], JOINTS)
+    colours, joints = COLOURS.repeat(rings * sides, axis=0), np.take_along_axis(carriers, ends, axis=1)
     return Mesh(positions.reshape(-1, 3), normals.reshape(-1, 3), colours, joints.ravel(), triangles)

@@ -154,6 +154,13 @@ def test_the_khronos_validator_finds_nothing(tmp_path, frames, fps):
     assert json.loads(report.stdout)["messages"] == []
 
 
+def test_the_mannequins_limbs_are_rigid_so_that_no_joint_pinches():
+    mesh = mannequin.mesh()
+    parts = mesh.joints.reshape(len(mannequin.JOINTS), -1)
+    limbs = parts[np.isin(mannequin.JOINTS[:, 0], [sk.L_HIP, sk.L_KNEE, sk.L_SHOULDER, sk.L_ELBOW])]
+    assert len(limbs) == 4 and not np.ptp(limbs, axis=1).any()
+
+
 def test_the_mannequin_faces_outwards():
     mesh = mannequin.mesh()
     a, b, c = mesh.positions[mesh.triangles].swapaxes(0, 1)
