@@ -35,9 +35,9 @@ def animate(
     played, frames = ready_to_play(motion, fps, closed)
     fps, step, vertical = played.fps, step_of(motion, frames), root_motion == "vertical"
     if figure:
-        own = motion.on(figure.rig, fps, closed) if isinstance(motion, Recording) and not root_motion else None
-        if own and in_place and set(moving_joints(own)) & set(figure.rig.lineage(figure.hips)[:-1]):
-            own = None  # its root has travel of its own, and must come to rest
+        own = motion.on(figure.rig, fps, closed) if isinstance(motion, Recording) else None
+        if own and (in_place or root_motion) and set(moving_joints(own)) & set(figure.rig.lineage(figure.hips)[:-1]):
+            own = None  # its root has travel of its own, which would add to the new
         animation = own or pose_figure(figure, played, frames.start)
         hips, axes, scale = figure.hips, figure.recognition.axes, figure.scale
     else:

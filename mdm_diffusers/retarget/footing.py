@@ -29,7 +29,8 @@ def foot_rotations(figure: Figure, source: Tensor, joints: Tensor) -> tuple[Tens
     feet, toes, heights = source[:, ANKLES], source[:, TOES], joints[:, TOES, 1:2].clamp(min=0)
     size = figure.feet.norm(dim=-1, keepdim=True) / figure.scale
     upright = ramp(feet[..., 1, 1:2], -0.7, -0.1)  # not so when kneeling
-    calm = (1 - _LARGE_FOOT / size).clamp(min=0) * ramp(heights, 0.4, 0.15) * upright
+    levers = upright * ramp(feet[..., 1, 2:], 0.3, 0)  # nor with the toes raised
+    calm = (1 - _LARGE_FOOT / size).clamp(min=0) * ramp(heights, 0.4, 0.15) * levers
     feet, toes = (arc(part[..., 1], torch.lerp(part[..., 1], _UP, calm)) @ part for part in (feet, toes))
 
     pointing, over = toes[..., 2], toes[..., 1]

@@ -108,6 +108,22 @@ def test_a_clip_returns_to_its_own_rig_whole(tmp_path, shared, name, clip):
     assert degrees(new.rotations, old.rotations).max() < 0.1
 
 
+def test_a_clip_on_its_own_rig_is_copied_under_root_motion_too(tmp_path, shared):
+    hero = shared / "data/characters/kaykit_mage.glb"
+    motion = load_motion(hero, clip="Jump_Full_Long", fps=None)
+    back = load_character(export_motion(motion, tmp_path / "Back.glb", character=hero, root_motion=True))
+    old, new = (read_clip(back.armature, clip).world()[0] for clip in ("Jump_Full_Long", "Back"))
+    assert degrees(new, old)[sorted(back.figure.body.joints())].max() < 0.1
+
+
+def test_large_feet_keep_their_toes_raised(tmp_path, shared):
+    hero = shared / "data/characters/kaykit_mage.glb"
+    motion = load_motion(hero, clip="Death_A", fps=None).moved()  # which forgets the take
+    back = load_character(export_motion(motion, tmp_path / "Back.glb", character=hero))
+    old, new = (read_clip(back.armature, clip).world()[0] for clip in ("Death_A", "Back"))
+    assert degrees(new, old)[sorted(back.figure.body.joints())].max() < 5
+
+
 def test_a_clip_is_retargeted_to_its_own_rig_within_5_degrees_and_to_another_within_10(tmp_path, shared):
     hero, other = (shared / f"data/characters/{name}.glb" for name in ("quaternius_mannequin", "kaykit_mage"))
     motion = load_motion(hero, clip="Sword_Attack", fps=None).moved()  # which forgets the take
