@@ -17,7 +17,7 @@ from mdm_diffusers.motion.features import features_to_joints, joints_to_features
 from mdm_diffusers.motion.kinematics import bone_directions, posed
 from mdm_diffusers.motion.motion import FPS, Motion
 from mdm_diffusers.motion.skeleton import PELVIS
-from mdm_diffusers.training.layouts import Entry, list_entries
+from mdm_diffusers.training.layouts import ListedClip, list_entries
 from mdm_diffusers.training.wording import mirror_caption
 
 MIN_FRAMES = 12
@@ -103,12 +103,12 @@ def read_takes(
     return takes
 
 
-def _read_file(path: Path, entries: list[Entry], lenient: bool) -> list[Take]:
+def _read_file(path: Path, entries: list[ListedClip], lenient: bool) -> list[Take]:
     """One take; but a glTF or FBX file of which nothing is said may be a character, with any number of clips."""
     try:
         return [_as_take(load_motion(path), path, entries, lenient)]
     except ValueError:
-        if entries != [Entry(path)] or path.suffix.lower() not in DOCUMENT_READERS:
+        if entries != [ListedClip(path)] or path.suffix.lower() not in DOCUMENT_READERS:
             raise
         with opening(path, None, None) as mapping:
             names = clip_names(DOCUMENT_READERS[path.suffix.lower()](path))
@@ -122,7 +122,7 @@ def _read_file(path: Path, entries: list[Entry], lenient: bool) -> list[Take]:
     return takes
 
 
-def _as_take(motion: Motion, path: Path, entries: list[Entry], lenient: bool) -> Take:
+def _as_take(motion: Motion, path: Path, entries: list[ListedClip], lenient: bool) -> Take:
     frames = len(motion.joints)
     captions: dict[tuple[float | None, float | None], list[str]] = defaultdict(list)
     for entry in entries:

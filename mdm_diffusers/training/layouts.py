@@ -23,7 +23,7 @@ _METADATA = ("metadata.csv", "metadata.tsv", "metadata.jsonl", "metadata.json", 
 
 
 @dataclass(frozen=True)
-class Entry:
+class ListedClip:
     """A stretch of a file, in seconds; None stands for the file's own start or end, and for no caption."""
 
     path: Path
@@ -36,10 +36,10 @@ def movement_caption(movement: str) -> str:
     return f"A person is {movement}"
 
 
-def list_entries(folder: Path, split: str, style: str | None, problems: list[str]) -> list[Entry]:
+def list_entries(folder: Path, split: str, style: str | None, problems: list[str]) -> list[ListedClip]:
     """The clips of a split. From a data set of many styles, those of `style`. Bad rows are added to `problems`."""
     if folder.is_file():
-        return [Entry(folder)]
+        return [ListedClip(folder)]
     if not folder.is_dir():
         raise FileNotFoundError(f"There is no folder {folder}.")
     named = {path.name.lower(): path for path in folder.iterdir()}
@@ -72,7 +72,7 @@ def _motion_files(folder: Path) -> list[Path]:
     )
 
 
-def _from_metadata(table: Path, split: str, problems: list[str]) -> list[Entry]:
+def _from_metadata(table: Path, split: str, problems: list[str]) -> list[ListedClip]:
     files = {path.relative_to(table.parent).as_posix(): path for path in _motion_files(table.parent)}
     unlisted = set(files.values())
     files = {_folded(name): path for name, path in files.items()} | files
@@ -94,7 +94,7 @@ def _from_metadata(table: Path, split: str, problems: list[str]) -> list[Entry]:
             captions = row.get("text") or row.get("caption") or ""
             stretch = number(row.get("start")), number(row.get("end"))
             for caption in captions if isinstance(captions, list) else [captions]:
-                entries.append(Entry(path, text(caption) or None, *stretch))
+                entries.append(ListedClip(path, text(caption) or None, *stretch))
         except ValueError as error:
             problems.append(f"{table}, {place}: {error}. Correct or remove that row.")
     if unlisted:
@@ -102,7 +102,7 @@ def _from_metadata(table: Path, split: str, problems: list[str]) -> list[Entry]:
     return entries
 
 
-def _from_file_names(folder: Path, style: str | None, problems: list[str]) -> list[Entry]:
+def _from_file_names(folder: Path, style: str | None, problems: list[str]) -> list[ListedClip]:
     """A bare folder, or 100STYLE: its take names give the captions, and `Frame_Cuts.csv` the usable frames."""
     files = _motion_files(folder)
     takes = {path: match for path in files if (match := _TAKE_NAME.fullmatch(path.stem))}
@@ -119,7 +119,7 @@ def _from_file_names(folder: Path, style: str | None, problems: list[str]) -> li
     entries = []
     for path in files:
         if path not in takes:
-            entries.append(Entry(path))
+            entries.append(ListedClip(path))
         elif (take := takes[path]["take"]) in MOVEMENTS:
             row = cuts.get(_plain(styles[path]), {}) if path.suffix.lower() == ".bvh" else {}
             try:
@@ -128,11 +128,11 @@ def _from_file_names(folder: Path, style: str | None, problems: list[str]) -> li
                 problems.append(f"{table}, {path.stem}: {error}. Correct that cell.")
                 continue
             start, end = (None if frame is None else frame / _100STYLE_FPS for frame in frames)
-            entries.append(Entry(path, movement_caption(MOVEMENTS[take]), start, end))
+            entries.append(ListedClip(path, movement_caption(MOVEMENTS[take]), start, end))
     return entries
 
 
-def _from_smoodi(names: Path, listing: Path | None, style: str | None) -> list[Entry]:
+def _from_smoodi(names: Path, listing: Path | None, style: str | None) -> list[ListedClip]:
     """SMooDi's 100STYLE-SMPL. Its mirrored copies are left out: mirroring is an option of training."""
     features = min(names.parent.glob("new_joint_vecs*/"), default=names.parent)
     ids = {line.strip() for line in read_lines(listing)} if listing else None
@@ -142,10 +142,10 @@ def _from_smoodi(names: Path, listing: Path | None, style: str | None) -> list[E
         if match and match["take"] in MOVEMENTS and not words[0].startswith("M") and (ids is None or words[0] in ids):
             takes[features / f"{words[0]}.npy"] = match
     chosen = _of_style({path: match["style"] for path, match in takes.items()}, style, names.parent)
-    return [Entry(path, movement_caption(MOVEMENTS[takes[path]["take"]]), start=0) for path in chosen]
+    return [ListedClip(path, movement_caption(MOVEMENTS[takes[path]["take"]]), start=0) for path in chosen]
 
 
-def _from_humanml3d(features: Path, texts: Path, listing: Path | None, problems: list[str]) -> list[Entry]:
+def _from_humanml3d(features: Path, texts: Path, listing: Path | None, problems: list[str]) -> list[ListedClip]:
     """HumanML3D: each line of a clip's text file is `caption#tokens#from#to`, where 0 to 0 is the whole clip."""
     ids = [line.strip() for line in read_lines(listing)] if listing else [path.stem for path in _motion_files(features)]
     entries = []
@@ -154,7 +154,7 @@ def _from_humanml3d(features: Path, texts: Path, listing: Path | None, problems:
         try:
             for line in filter(str.strip, read_lines(captions)):
                 caption, _, start, end = line.strip().rsplit("#", 3)
-                entries.append(Entry(features / f"{name}.npy", caption, number(start) or 0, number(end) or None))
+                entries.append(ListedClip(features / f"{name}.npy", caption, number(start) or 0, number(end) or None))
         except (OSError, ValueError):
             problems.append(f"{captions} is missing, or a line is not caption#tokens#from#to in UTF-8. Repair it.")
     return entries
