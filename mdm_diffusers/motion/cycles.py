@@ -4,23 +4,27 @@ from dataclasses import replace
 
 import torch
 from torch import Tensor
+from torch.nn.functional import normalize
 
 from mdm_diffusers.limits import MIN_LOOP_SECONDS
 from mdm_diffusers.motion.kinematics import TOES
-from mdm_diffusers.motion.motion import Motion
+from mdm_diffusers.motion.motion import FPS, Motion
 from mdm_diffusers.motion.skeleton import PELVIS
 
 _LEVEL = torch.tensor([1.0, 0, 1])
 _SEAM = 0.002  # metres by which the joints may miss the first pose, on average, beyond what the frame rate explains
 _WIDEST_SEAM = 0.05
-_IDLE = 0.06  # metres a second: the joints' mean speed in a loop that may well pause at its seam
+_IDLE = 0.06  # metres a second: the joints' mean speed in an idle
+_STEP = 0.1  # metres by which each foot leads the other at some point of a gait
+_EVEN, _UNEVEN = 1.75, 4  # the joints' peak speed over their mean: in any loop, and in an idle or a gait
 _ON_THE_SPOT, _SLIDING = 0.1, 0.25  # metres a second, of the pelvis and of the planted feet
+_ONE_WAY = 0.6  # the share of those feet's sliding that adds up in one direction
 
 
 def as_loop(motion: Motion) -> Motion:
-    """The motion as a loop of a whole number of frames, if it runs on into its first pose. Otherwise, as it is.
+    """The motion as a loop of a whole number of frames, if it seems to be one. Otherwise, as it is.
 
-    An action that sets out from a pose and comes to rest in it again is no loop.
+    A loop ends in its first pose. So does many an attack, but that comes in a burst, where a loop keeps its pace.
     """
     period = motion.seconds * motion.fps
     if motion.cycle is not None or motion.seconds < MIN_LOOP_SECONDS or len(motion.joints) < 4:
@@ -28,16 +32,23 @@ def as_loop(motion: Motion) -> Motion:
     joints = motion.joints.cpu().float()
     joints = torch.cat([joints, torch.lerp(joints[-2], joints[-1], 1 + motion.tail)[None]])
     poses = joints - joints[:, :1] * _LEVEL
-    steps = poses[:-1].diff(dim=0)
-    slack = _SEAM + motion.tail * steps.diff(dim=0).norm(dim=-1).mean(dim=1).max()
-    speeds, jolts = steps.norm(dim=-1).mean(dim=1), torch.cat([steps, steps[:1]]).diff(dim=0).norm(dim=-1).mean(dim=1)
-    runs_on = speeds[[0, -1]].min() > 0.4 * speeds.mean() and jolts[-1] < 2 * jolts[:-1].max()
-    is_under_way = runs_on or speeds.mean() * motion.fps < _IDLE
-    if (poses[-1] - poses[0]).norm(dim=-1).mean() > slack.clamp(max=_WIDEST_SEAM) or not is_under_way:
+    slack = _SEAM + motion.tail * poses[:-1].diff(n=2, dim=0).norm(dim=-1).mean(dim=1).max()
+    seam = (poses[-2:] - poses[0]).norm(dim=-1).mean(dim=1).min()  # the guess at the very end may overshoot
+    if seam > slack.clamp(max=_WIDEST_SEAM) or not _keeps_its_pace(motion):
         return motion
     frames, travel = round(period), (joints[-1, PELVIS] - joints[0, PELVIS])[::2]
     loop = motion.at(torch.arange(frames, dtype=torch.float64) * period / frames)
     return replace(loop, cycle=(0, 0) if travel.norm() < 0.02 else tuple(travel.tolist()))
+
+
+def _keeps_its_pace(motion: Motion) -> bool:
+    joints = motion.resampled(FPS).joints.cpu().float()  # a higher rate would show higher peaks
+    poses = joints - joints[:, :1] * _LEVEL
+    speeds = poses.diff(dim=0).norm(dim=-1).mean(dim=1) * FPS
+    velocity = treadmill_velocity(motion) + (joints[-1] - joints[0])[PELVIS] * _LEVEL / motion.seconds
+    leads = joints[:, TOES].diff(dim=1)[:, 0] @ normalize(velocity, dim=0)
+    is_gait = velocity.norm() > _SLIDING and leads.min() < -_STEP and leads.max() > _STEP
+    return bool(speeds.max() <= (_UNEVEN if is_gait or speeds.mean() < _IDLE else _EVEN) * speeds.mean() + 1e-3)
 
 
 def treadmill_velocity(motion: Motion) -> Tensor:
@@ -52,8 +63,11 @@ def treadmill_velocity(motion: Motion) -> Tensor:
     heights = torch.maximum(toes[:-1, :, 1], toes[1:, :, 1])
     # Of the two feet, the lower bears the body, and only while it is near the floor.
     is_planted = (heights == heights.amin(dim=1, keepdim=True)) & (heights < heights.min() + 0.03)
-    velocity = -(toes.diff(dim=0)[is_planted] * _LEVEL).median(dim=0).values * motion.fps
-    return velocity if velocity.norm() > _SLIDING else still
+    slides = -toes.diff(dim=0)[is_planted] * _LEVEL * motion.fps
+    velocity = slides.median(dim=0).values
+    # In a lunge, too, the feet may slide, but there and back again.
+    is_one_way = slides.mean(dim=0).norm() > _ONE_WAY * slides.norm(dim=-1).mean()
+    return velocity if velocity.norm() > _SLIDING and is_one_way else still
 
 
 def drifting(motion: Motion, velocity: Tensor) -> Motion:

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor, nn
@@ -106,7 +106,9 @@ class Denoiser:
         groups, budget = defaultdict(list), _CPU_FRAMES if self._device.type == "cpu" else _GPU_FRAMES
         for window in sorted(self._windows, key=lambda window: -len(window.frames)):
             plan, length = self._plans[window.motion], self._model.config.mask_frames or len(window.frames)
-            groups[plan.styles[window.segment], length, not plan.request.negative_prompt].append(window)
+            groups[plan.styles[window.segment], length, not plan.request.negative_prompt, plan.guidance_scale].append(
+                window
+            )
         for windows in groups.values():
             start = 0
             while start < len(windows):
@@ -119,6 +121,8 @@ class Denoiser:
         styles = plans[0].styles[batch[0].segment]
         prompts = [plan.prompts[window.segment] for plan, window in zip(plans, batch, strict=True)]
         negatives = [*filter(None, (plan.request.negative_prompt for plan in plans))]
+        if plans[0].guidance_scale is not None:
+            guidance = replace(guidance, scale=plans[0].guidance_scale)
         passes = plan_passes(prompts, negatives, styles, guidance)
         tokens = {token: value for style in styles if style.strength for token, value in style.tokens.items()}
         text, text_mask = pad(self._reader.states([prompt for each in passes for prompt in each.prompts], tokens))

@@ -274,8 +274,9 @@ class StylizedMotionPipeline(StoredPipeline):
             plans, generator = self._plan(requests, reader), _generators(generator, requests)
         steps = config.num_inference_steps if num_inference_steps is None else plain(num_inference_steps)
         sampler = Sampler(self.scheduler, steps, [plan.frames for plan in plans], generator, device)
-        if guidance_scale is None and all(is_blank(each.prompt) for request in requests for each in request.segments):
-            guidance_scale = 1.0 * any(style.strength for plan in plans for style in plan.styles[0])  # for its token
+        for plan in plans:
+            if guidance_scale is None and all(is_blank(each.prompt) for each in plan.request.segments):
+                plan.guidance_scale = 1.0 * any(style.strength for style in plan.styles[0])  # for its token
         guidances = Guidance(
             config.guidance_scale if guidance_scale is None else guidance_scale,
             config.style_guidance if style_guidance is None else style_guidance,

@@ -40,7 +40,10 @@ class Plan:
     Attributes:
         prompts: One for each segment.
         frames: How many are generated. `timing` says how they are played.
+        guidance_scale: Its own, in place of the batch's, as for an edit that has no prompt to follow.
     """
+
+    guidance_scale: float | None = None
 
     def __init__(
         self,

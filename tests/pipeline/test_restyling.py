@@ -69,3 +69,31 @@ def test_a_games_clips_keep_their_swing_and_their_stride(shared):
     assert results[1].cycle == (0, 0) and treadmill_velocity(results[1])[2] > 0.8 * treadmill_velocity(sources[1])[2]
     for source, result in zip(sources, results, strict=True):
         assert result.joints[:, sk.HEAD, 1].mean() < source.joints[:, sk.HEAD, 1].mean() - 0.1
+
+
+def test_an_edit_with_no_prompt_is_the_same_in_a_batch(pipe):
+    options = {"source": Motion(walk(30)[0]), "keep": "lower_body", "output_type": "pt"}
+    together = pipe(["", "a person waves"], generator=[torch.Generator().manual_seed(0) for _ in range(2)], **options)
+    for prompt, features in zip(["", "a person waves"], together.motions, strict=True):
+        alone = pipe(prompt, generator=[torch.Generator().manual_seed(0)], **options).motions[0]
+        torch.testing.assert_close(features, alone, atol=1e-4, rtol=0)
+
+
+@pytest.mark.parametrize(
+    ("name", "loops", "others"),
+    [
+        ("quaternius_mannequin", ["Dance_Loop", "Sword_Idle"], ["PickUp_Table", "Pistol_Shoot", "Fixing_Kneeling"]),
+        ("kaykit_mage", ["Idle", "Walking_A", "Running_A"], ["2H_Melee_Attack_Chop", "Dualwield_Melee_Attack_Chop"]),
+    ],
+)
+def test_a_games_loops_are_told_from_actions_that_end_as_they_began(shared, name, loops, others):
+    motions = {clip: load_motion(shared / f"data/characters/{name}.glb", clip=clip) for clip in loops + others}
+    assert [clip for clip, motion in motions.items() if as_loop(motion).cycle is not None] == loops
+    assert not any(treadmill_velocity(motions[clip]).any() for clip in others)
+
+
+def test_a_burst_from_a_pose_and_back_is_no_loop():
+    phase, joints = torch.linspace(0, 1, 41), sk.T_POSE.repeat(41, 1, 1)
+    for rise, is_loop in ((phase * torch.pi).sin().square(), True), ((-(((phase - 0.5) / 0.1) ** 2)).exp(), False):
+        moved = joints + 0.3 * rise[:, None, None] * torch.tensor([0, 1, 0])
+        assert (as_loop(Motion(moved, tail=0)).cycle is not None) == is_loop
