@@ -106,9 +106,8 @@ class Denoiser:
         groups, budget = defaultdict(list), _CPU_FRAMES if self._device.type == "cpu" else _GPU_FRAMES
         for window in sorted(self._windows, key=lambda window: -len(window.frames)):
             plan, length = self._plans[window.motion], self._model.config.mask_frames or len(window.frames)
-            groups[plan.styles[window.segment], length, not plan.request.negative_prompt, plan.guidance_scale].append(
-                window
-            )
+            passes = (plan.styles[window.segment], not plan.request.negative_prompt, plan.guidance_scale)
+            groups[passes, length].append(window)
         for windows in groups.values():
             start = 0
             while start < len(windows):

@@ -66,9 +66,10 @@ def _rotations(figure: Figure, source: Tensor, fingers: Tensor) -> Tensor:
     hips, shoulders = (points[[limb.upper for limb in limbs], 1].mean() for limbs in (body.legs, body.arms))
     own = _neck(figure, source) | {body.spine[-1]: source[:, sk.SPINE3]}
     heights = (points[list(body.spine), 1] - hips) / (shoulders - hips)
+    is_canonical = is_canonical_spine(figure.rig, body)
     for number, joint in enumerate(body.spine[1:-1], start=1):
         middle = float(heights[number : number + 2].mean())
-        height = list(_TRUNK.values())[number] if is_canonical_spine(heights) else middle
+        height = list(_TRUNK.values())[number] if is_canonical else middle
         weights = [float(np.interp(height, list(_TRUNK.values()), row)) for row in np.eye(len(_TRUNK))]
         own[joint] = _blend(source[:, list(_TRUNK)], weights)
     own[figure.hips] = own[body.spine[0]] = source[:, sk.PELVIS]

@@ -93,9 +93,14 @@ def _thinning(own: float, wanted: float | None) -> tuple[int, float]:
     return step, own / step
 
 
-def is_canonical_spine(heights: Tensor) -> bool:
-    """Whether a spine matches the canonical one joint for joint. `heights` are 0 at the hips and 1 at the shoulders."""
-    return len(heights) == 4 and bool(heights[2] > 0.43)
+def is_canonical_spine(rig: Rig, body: Humanoid) -> bool:
+    """Whether a spine matches the canonical one joint for joint: it has four, and the third is high enough."""
+    if len(body.spine) != 4:
+        return False
+    rest = rig.at_rest().world()[1][0]
+    points = torch.stack([middle(rest, body.legs), *rest[list(body.spine[1:])], middle(rest, body.arms)])
+    lengths = points.diff(dim=0).norm(dim=-1)
+    return bool(lengths[:2].sum() > 0.37 * lengths.sum())
 
 
 def _sources(rig: Rig, body: Humanoid, positions: Tensor) -> list[int]:
@@ -105,7 +110,7 @@ def _sources(rig: Rig, body: Humanoid, positions: Tensor) -> list[int]:
     sources = {sk.PELVIS: body.pelvis, sk.SPINE3: body.spine[-1], sk.NECK: body.neck, sk.HEAD: body.head}
     for target, height in _SPINE_HEIGHTS.items():
         sources[target] = body.spine[max(0, int((heights <= height).sum()) - 1)]
-    if is_canonical_spine(heights):
+    if is_canonical_spine(rig, body):
         sources[sk.SPINE1], sources[sk.SPINE2] = body.spine[1:3]
     for targets, limb in zip(LIMBS.tolist(), body.legs + body.arms, strict=True):
         # An upper bone may come in segments, of which the last has all of its roll.

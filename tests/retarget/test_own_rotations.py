@@ -74,6 +74,15 @@ def test_a_hand_joint_after_the_wrist_does_the_aiming(tmp_path):
     assert degrees(load_motion(path).rotations, motion.rotations)[ENDS].max() < 0.5
 
 
+def test_a_spine_of_four_joints_comes_back_joint_for_joint_however_it_bends(tmp_path):
+    joints = skeleton()
+    for name, height in ("Spine", 1.02), ("Spine1", 1.13), ("Spine2", 1.28):  # as low as Unreal's
+        joints[name] = (joints[name][0], (0, height, 0))
+    hero, motion = character(tmp_path / "hero.glb", joints), swaying(0).cropped().moved(0, (0, 0.5, 0))
+    back = load_motion(export_motion(motion, tmp_path / "a.glb", character=hero))
+    assert degrees(back.rotations, motion.rotations)[[sk.SPINE1, sk.SPINE2, sk.SPINE3]].max() < 0.5
+
+
 def test_each_hand_takes_its_pose(tmp_path):
     hero = character(tmp_path / "hero.glb", skeleton(fingers=True))
     world = play(export_motion(t_pose(), tmp_path / "a.glb", character=hero, hands="point,fist"))
