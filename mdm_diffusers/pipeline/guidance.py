@@ -15,7 +15,7 @@ from mdm_diffusers.styles.lora import ActiveStyle
 from mdm_diffusers.styles.prompts import check_tokens, keep_tokens, token_of, tokens_in, with_styles
 
 StyleGuidance = float | Sequence[float] | Literal["paper"]
-_YIELDING = 5  # in a part of the body, a style with 0.8 of the largest share keeps a third of its strength
+_YIELDING = 6  # in a part of the body, a style with 0.8 of the largest share keeps a quarter of its strength
 
 
 @dataclass(frozen=True)

@@ -35,6 +35,7 @@ _WEAK_EVERY = 4  # one step in so many trains the adapter at less than its full 
 _WEAK_RANGE = (0.25, 0.75)
 # Such a step shows any amount of the style, and asks for its own. Or sampling would add a little at every step.
 _SHOWN_RANGE = (0.1, 1.2)
+_WEAK_EXPONENT = 1.35  # it still adds some, so the amount asked for is less than the strength
 _TEXT_NOISE = 0.3  # in standard deviations, so that a style holds for other wordings too
 _PURE_NOISE = 0.2  # share of the items. Sampling starts there, and only there does the input not give the style away.
 _TEXT_DROPOUT = 0.3  # guidance magnifies the unconditional pass's errors as much as the other's
@@ -120,7 +121,7 @@ class StyleBatches:
             self._composed[key] = composer(example.features, example.arms_free)
         amount = 1 if strength == 1 else rng.uniform(*_SHOWN_RANGE)
         styled = replace(example, features=example.features.lerp(self._composed[key], amount))
-        return _Item(self._worded(styled, name), example, strength / amount)
+        return _Item(self._worded(styled, name), example, strength**_WEAK_EXPONENT / amount)
 
     def _worded(self, example: Example, name: str) -> Example:
         if not self._config.token:
