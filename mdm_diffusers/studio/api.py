@@ -9,7 +9,6 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import lru_cache
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
@@ -117,7 +116,7 @@ class StudioApi:
         def draw() -> bytes:
             return thumbnails.draw_strip(self._recipes.motion(recipe))
 
-        identity = json.dumps([version("mdm-diffusers"), self._engine.fingerprint or self._engine.model, recipe])
+        identity = json.dumps([self._engine.fingerprint or self._engine.model, recipe])
         return thumbnails.kept_on_disk(identity, style.adapter, draw) if key in self._engine.styles else draw()
 
     def read_style(self, call: Json) -> list[Json]:

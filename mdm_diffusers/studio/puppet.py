@@ -39,8 +39,8 @@ class Puppet:
     def clip(self, motion: Motion, in_place: bool) -> dict[str, Any]:
         """For the player's `Actor.clipOf`: each node's own transform at each key, posed as `export_motion` poses it."""
         in_place = in_place if motion.in_place is None else motion.in_place
-        animation, nodes = animate(motion, figure=self._figure, in_place=in_place)[0], self._armature.nodes
-        rotations, translations = self._armature.to_tracks(animation)
+        armature, animation = self._armature.as_stored(animate(motion, figure=self._figure, in_place=in_place)[0])
+        (rotations, translations), nodes = armature.to_tracks(animation), armature.nodes
         joints = [joint for joint, node in enumerate(nodes) if node >= 0]
         return {
             "nodes": [nodes[joint] for joint in joints],

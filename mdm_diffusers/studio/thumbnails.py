@@ -37,7 +37,7 @@ def draw_strip(motion: Motion) -> bytes:
 
 def kept_on_disk(identity: str, adapter: StyleAdapter, draw: Callable[[], bytes]) -> bytes:
     """The strip of this adapter's weights, drawn once for each `identity`: all else that decides it."""
-    digest = hashlib.sha256(identity.encode())
+    digest = hashlib.sha256(f"{identity} {FRAMES} {_SIZE}".encode())
     for factor in (each for pair in adapter.factors.values() for each in pair):
         digest.update(factor.float().numpy(force=True).tobytes())
     name = f"{digest.hexdigest()[:24]}.jpg"
