@@ -11,6 +11,7 @@ from mdm_diffusers.bundled import bundled
 from mdm_diffusers.evaluation.actions import EVERYDAY
 from mdm_diffusers.evaluation.body import Body
 from mdm_diffusers.evaluation.protocol import wordings
+from mdm_diffusers.motion.course import travel
 
 
 @pytest.fixture(scope="module")
@@ -49,6 +50,17 @@ def test_each_style_is_small_has_a_card_and_was_trained_on_this_base(pipe, name)
 def test_everyday_prompts_give_their_actions(pipe):
     motions = generate(pipe, [wordings("validation")["everyday"][name][0] for name in EVERYDAY])
     assert fmean(passes(Body(motion)) for passes, motion in zip(EVERYDAY.values(), motions, strict=True)) > 0.85
+
+
+@pytest.mark.parametrize("prompt", ["a person walks forward", "a person walks backwards", "a person runs forward"])
+def test_a_loop_with_no_speed_has_about_the_pace_of_its_action(pipe, prompt):
+    pipe.unload_lora_weights()
+
+    def metres(loop):
+        motions = pipe([prompt] * 4, 48, loop=loop, generator=torch.Generator().manual_seed(0)).motions
+        return fmean(travel(motion)[0] for motion in motions)
+
+    assert 0.7 < metres(True) / metres(False) < 1.3
 
 
 @pytest.mark.parametrize("style", ["chicken", "old"])

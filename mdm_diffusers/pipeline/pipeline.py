@@ -291,7 +291,7 @@ class StylizedMotionPipeline(StoredPipeline):
             raise ValueError(f"latents must have the shape {tuple(noise.shape)}, not {tuple(latents.shape)}.")
         noise = sampler.noise_like(noise) if latents is None else latents.to(noise)
         sample, snrs = noise * sampler.init_noise_sigma, sampler.snrs(model.config.signal_scale)
-        plans.start(partial(denoiser, noise, sampler.timesteps[0], guidances[0]))
+        plans.start(partial(denoiser, noise, sampler.timesteps[0], replace(guidances[-1], scale=1)))
         if (anchors := plans.anchors(device)) is not None:
             unstyled = Denoiser(model, reader, [plan.plain() for plan in plans], device, config.bfloat16, sees_padding)
         self._interrupt, change = False, torch.zeros_like(sample)

@@ -152,7 +152,7 @@ class Plans(list[Plan]):
     """A batch, whose constraints are applied in the space and on the device of the denoising loop."""
 
     def start(self, guess: Callable[[], Tensor]) -> None:
-        """`guess` predicts from pure noise."""
+        """`guess` predicts from pure noise, without guidance, which would double its speed."""
         guesses = cache(lambda: self[0].model.denormalize(guess()).cpu())
         for index, plan in enumerate(self):
             for steering in plan.steerings:

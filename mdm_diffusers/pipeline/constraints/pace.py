@@ -43,7 +43,7 @@ class PaceSteering(Steering[KeepPace]):
         self._bearing = named_bearing(plan.prompts) if direction is None else math.radians(direction)
         if self.constraint.speed is not None:
             distances = self.top_speed() / FPS * plan.timing.durations()
-        elif plan.loop and self._bearing is not None:
+        elif plan.loop and self._bearing:  # straight ahead, the model needs no telling and finds its own pace
             distances = np.full(plan.frames, max(peek()[:, ft.STEP].mean(dim=0).norm().item(), _SLOWEST_GAIT))
         else:
             return
@@ -63,13 +63,15 @@ class PaceSteering(Steering[KeepPace]):
         if self.given is not None and not self.plan.model.config.known_parts:
             prediction[:, ft.TRACK] = self.given[:, ft.TRACK]
         turns, frames = prediction[:, ft.TURN], len(prediction)
-        laps = round(turns.sum().item() / math.pi) if self.given is None else 0
+        laps = round(turns.sum().item() / math.pi) if self._bearing is None else 0
         turns -= (turns.sum() - laps * math.pi) / frames
         track = Track.of(prediction)
         facing = np.exp(1j * track.headings[1:].mean())
         step = track.places[-1] / frames / facing
         if self._step is not None:
             step = self._step
+        elif self._bearing == 0:
+            step = max(step.real, _SLOWEST_GAIT)
         elif laps or abs(step) < STILL:
             step = 0
         else:
