@@ -36,7 +36,7 @@ class ReferenceModel(nn.Module):
     def __init__(self, model: MDMTransformer, adapter: StyleAdapter) -> None:
         super().__init__()
         self.bert, self.tokenizer = load_text_encoder(DEFAULT_TEXT_ENCODER)
-        self.table, self.scheduler = sinusoids(torch.arange(5000), WIDTH), cosine_scheduler(STEPS)
+        self.table, self.scheduler = nn.Buffer(sinusoids(torch.arange(5000), WIDTH)), cosine_scheduler(STEPS)
         self.time, self.text, self.pose_in, self.pose_out = (
             model.time_embed,
             model.text_embed,
@@ -58,7 +58,7 @@ class ReferenceModel(nn.Module):
                 parametrize.register_parametrization(attention, "in_proj_weight", update)
 
     def forward(self, x: Tensor, t: Tensor, prompts: list[str], conditional: bool = True) -> Tensor:
-        inputs = self.tokenizer(prompts, return_tensors="pt", padding=True)
+        inputs = self.tokenizer(prompts, return_tensors="pt", padding=True).to(x.device)
         states = self.bert(inputs.input_ids, inputs.attention_mask).last_hidden_state * conditional
         memory = self.text(states).transpose(0, 1) + self.time(self.table[t])
         hidden = (self.pose_in(x) + self.table[: x.shape[1]]).transpose(0, 1)
@@ -68,7 +68,7 @@ class ReferenceModel(nn.Module):
     @torch.no_grad()
     def generate(self, prompts: list[str], frames: int, steps: int, generator: torch.Generator) -> Tensor:
         self.eval().scheduler.set_timesteps(steps)
-        x = torch.randn(len(prompts), frames, 263, generator=generator)
+        x = torch.randn(len(prompts), frames, 263, generator=generator).to(self.table.device)
         for t in self.scheduler.timesteps:
             unconditional, conditional = (self(x, t, prompts, flag) for flag in (False, True))
             guided = unconditional + GUIDANCE * (conditional - unconditional)
@@ -79,7 +79,7 @@ class ReferenceModel(nn.Module):
         """The first half of the batch is the style's, and the second the prior's."""
         self.train()
         half = len(motions) // 2
-        t, losses = torch.randint(STEPS, (half,)), []
+        t, losses = torch.randint(STEPS, (half,), device=motions.device), []
         for part in (slice(half), slice(half, None)):
             noisy = self.scheduler.add_noise(motions[part], torch.randn_like(motions[part]), t)
             losses.append((self(noisy, t, prompts[part]) - motions[part]).square().mean())

@@ -1,209 +1,239 @@
-"""Every speed figure beside its baseline, in one run on Linux or macOS: python benchmarks/speed.py [--jobs ...]"""
+"""The tables of docs/performance.md, on Linux or macOS: python benchmarks/speed.py [--jobs ...]"""
 
-import importlib.util
+import os
 import re
 import shutil
 import tempfile
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from importlib.util import find_spec
 from pathlib import Path
-from typing import Literal, get_args
+from typing import Any, Literal
 
 import tyro
-from measure import Result, command, prompts, workload
+from measure import Device, Result, Setup, command, prompts, workload
 
-JobName = Literal["paper", "bundled", "training", "adapters", "files", "commands", "prompts", "style", "studio"]
-MDM = ("-m", "mdm_diffusers")
-STYLE = "chicken"
-FEW_STEPS = 10  # of the fastest settings
+from mdm_diffusers.bundled import DEFAULT_MODEL, bundled, locate
+from mdm_diffusers.limits import FPS
+
+JobName = Literal["reference", "generate", "sets", "files", "train", "studio", "large"]
+Row = Sequence[str]
+FEATURE_COLUMNS = ("Job", "Input", "Python, warm", "Command, cold", "Peak memory")
+COLUMNS = {
+    "reference": ("Job", "Time", "Peak memory", "Reference's time", "Its memory", "Speed-up"),
+    "studio": ("A click in the studio", "To the drawn picture"),
+}
+ACTION, REFERENCE_STEPS = "salutes", 100
 
 
 @dataclass(frozen=True)
 class Sizes:
-    """The inputs. The defaults are those of the targets, except that fewer prompts go through the command line."""
+    """The inputs."""
 
     frames: int = 196
-    steps: int = 100
-    batch_steps: int = 10  # that a batch of the paper-size model is timed on
-    batch: int = 64
+    long_frames: int = 1200
+    timed_steps: tuple[tuple[int, int], ...] = ((1, 20), (8, 4))  # a batch of the paper-size model, and its steps
     training_batches: tuple[int, ...] = (4, 16)
+    batch: int = 64
     prompts: int = 500
     clips: int = 100
-    style_options: tuple[str, ...] = ()
-    minutes: float = 10
-    matrix: int = 2048
-    repeats: int = 9
+    take_minutes: float = 10
+    manifest: str = "starter"
+    training_steps: int | None = None
+    repeats: int = 5
 
 
-QUICK = Sizes(16, 2, 1, 3, (2,), 10, 2, ("--steps=2", "--prior-weight=0", "--no-preview"), 0.05, 256, 1)
-
-
-@dataclass(frozen=True)
-class Row:
-    """A line of the table. `baseline` is a description and what it measured."""
-
-    job: str
-    ours: Result
-    precision: str = ""
-    baseline: tuple[str, Result] | None = None
-    target: str = ""
+QUICK = Sizes(40, 220, ((2, 1),), (2,), 2, 3, 2, 0.05, "", 2, 1)
 
 
 @dataclass
 class Benchmark:
-    """A method for each `JobName`. Commands run in `folder`."""
+    """A method for each `JobName`, which yields the rows of its table. Inputs and outputs are in `folder`."""
 
+    setup: Setup
     sizes: Sizes
     folder: Path
-    peaks: dict[str, float]
 
-    @cached_property
-    def reference(self) -> Result:
-        return workload("reference_generation", 1, self.sizes.frames, self.sizes.steps)
+    def file(self, name: str) -> str:
+        return str(self.folder / name)
 
-    def paper(self) -> Iterator[Row]:
-        frames, steps, few = self.sizes.frames, self.sizes.steps, self.sizes.batch_steps
-        for count, timed, target in ((1, steps, "2x"), (8, few, "1.5x")):
-            reference = self.reference if count == 1 else workload("reference_generation", count, frames, timed)
-            job = f"Paper-size model, batch of {count}, {steps} DDPM steps" + f" (scaled from {timed})" * (
-                timed < steps
+    def python(self, name: str, *arguments: Any) -> Result:
+        return workload(name, self.setup, *arguments)
+
+    def mdm(self, *arguments: str, output: str) -> Result:
+        model = [f"--model={self.setup.model}"] * (arguments[0] != "export")
+        return command("-m", "mdm_diffusers", *arguments, *model, f"--output={self.file(output)}", "--overwrite")
+
+    def reference(self) -> Iterator[Row]:
+        frames, references = self.sizes.frames, []
+        for count, steps in self.sizes.timed_steps:
+            reference, ours = (
+                self.python(name, count, frames, steps).scaled(REFERENCE_STEPS / steps)
+                for name in ("reference_generation", "paper_generation")
             )
-            for precision in self.peaks:
-                ours = workload("paper_generation", count, frames, timed, precision)
-                difference = f"; output within {abs(ours.output - reference.output).max():.0e}"
-                baseline = ("reference", _scaled(reference, steps / timed))
-                goal = f"{target}, 1e-04" * (precision == "float32")
-                yield Row(job + difference, _scaled(ours, steps / timed), precision, baseline, goal)
-        for precision in self.peaks:
-            ours = workload("paper_generation", 1, frames, min(FEW_STEPS, steps), precision, True)
-            job = f"Paper-size model, {min(FEW_STEPS, steps)} UniPC steps"
-            yield Row(job, ours, precision, ("reference", self.reference), "40x")
-
-    def bundled(self) -> Iterator[Row]:
-        frames, repeats, count = self.sizes.frames, self.sizes.repeats, self.sizes.batch
-        mixed = [frames - index * 37 % (frames * 4 // 5) for index in range(count)]
-        generate = partial(workload, "bundled_generation")
-        for precision in self.peaks:
-            one = generate([frames], repeats, precision, STYLE)
-            yield Row(f"Bundled model, styled, {frames} frames", one, precision, ("reference", self.reference), "150x")
-            job = f"The same, each of {count} prompts of {min(mixed)} to {frames} frames"
-            yield Row(job, generate(mixed, 1, precision, STYLE), precision, ("one prompt", one), "2x")
-            for task, name in (("edit", "an edit"), ("path", "along a path"), ("loop", "a loop")):
-                ours = generate([frames], min(repeats, 5), precision, STYLE, task)
-                yield Row(f"The same, {name}", ours, precision, ("one prompt", one), "0.5x")
-            yield Row("The same, unstyled", generate([frames], repeats, precision, None), precision, ("styled", one))
-
-    def training(self) -> Iterator[Row]:
+            references.append(reference.scaled(1 / count))
+            difference = abs(ours.output - reference.output).max()
+            yield _compared(f"The paper-size model, batch of {count} (output within {difference:.0e})", ours, reference)
+        name, style = Path(self.setup.model).name, self.file("styles/style")
+        one = self.python("generation", style, [frames])
+        yield _compared(f"`{name}`, a styled motion of {frames} frames", one, references[0])
+        lengths = self._mixed_lengths(self.sizes.batch)
+        each = self.python("generation", style, lengths).scaled(1 / len(lengths))
+        yield _compared(f"`{name}`, each of {len(lengths)} styled prompts of {min(lengths)} to {frames} frames", each)
         for count in self.sizes.training_batches:
-            size = (count, self.sizes.frames, min(2, self.sizes.repeats))
-            baseline = ("reference", workload("reference_training", *size))
-            for precision in self.peaks:
-                ours = workload("paper_training", *size, precision)
-                yield Row(f"A style-training step, paper-size model, batch of {count}", ours, precision, baseline, "2x")
+            results = (self.python(name, count, frames) for name in ("paper_training", "reference_training"))
+            yield _compared(f"A training step of the paper-size model, batch of {count}", *results)
 
-    def adapters(self) -> Iterator[Row]:
-        for loaded in (1, 10):
-            ours = workload("adapter_change", loaded, min(3, self.sizes.repeats), False)
-            yield Row(f"Loading a style beside {loaded} or a few more", ours, target="50 ms")
-        yield Row("Switching among 10 styles", workload("adapter_change", 10, self.sizes.repeats, True), target="50 ms")
+    def generate(self) -> Iterator[Row]:
+        frames, long, style = self.sizes.frames, self.sizes.long_frames, self.file("styles/style")
+        for length in (frames, long):
+            yield self._motion("A styled motion", style, length)
+        yield self._prompts("Styled motions", style, self.sizes.batch)
+        yield self._motion("A taught action", self.file("action"), frames, ACTION)
+        yield self._prompts("A taught action", self.file("action"), self.sizes.batch // 4 + 1, ACTION)
+        for length, count in ((frames, 1), (long, 10)):
+            times = [(index + 0.5) / count * length / FPS for index in range(count)]
+            targets = [("right_hand", -0.3, 1.1, time / 2, time) for time in times]
+            yield self._motion(f"{count} target{'s' * (count > 1)} for a hand", style, length, targets=targets)
+        others: dict[str, dict[str, Any]] = {
+            "A path": {"path": [(0, 0), (0, frames / 50), (frames / 50, frames / 50)]},
+            "A loop": {"loop": True},
+            "An edit": {"keep": "lower_body"},
+        }
+        for job, options in others.items():
+            yield _row(job, _duration(frames), self.python("generation", style, [frames], None, options))
+        yield _row("Loading a style", "", self.python("style_loading", style))
+        yield _row("`mdm --help`", "", None, command("-m", "mdm_diffusers", "--help"))
+
+    def sets(self) -> Iterator[Row]:
+        small, style, character = self.folder / "set.csv", self.file("styles/style"), self.file("hero.vrm")
+        rows = ("name,prompt,loop,start,end", "idle,idle,yes,,", "walk,walk,yes,,", "kick,kick,,idle,idle")
+        small.write_text("\n".join(rows), encoding="utf-8")
+        for manifest in filter(None, (str(small), self.sizes.manifest)):
+            python = self.python("clip_set", style, manifest, character, self.file("python-set.glb"))
+            cold = self.mdm("clips", manifest, f"--style={style}", f"--character={character}", output="set.glb")
+            yield _row("A styled set on a character, to `.glb`", f"{python.output} clips", python, cold)
 
     def files(self) -> Iterator[Row]:
-        frames, repeats = self.sizes.frames, min(3, self.sizes.repeats)
-        for extension, on_character in ((".bvh", False), (".glb", False), (".glb", True), (".mp4", False)):
-            job = f"Export of {frames} frames to {extension}" + " on a character" * on_character
-            ours = workload("export", frames, repeats, extension, on_character)
-            yield Row(job, ours, target="1.5 s" if extension == ".mp4" else "150 ms")
-        yield Row(f"Export of {frames * 30} frames to .glb", workload("export", frames * 30, 1, ".glb", False))
-        yield Row(
-            f"Import of {self.sizes.minutes:g} minutes of BVH at 120 fps", workload("take_import", self.sizes.minutes)
-        )
+        for job, source, extension, character in (
+            ("Positions (`.npy`) to `.glb`", "npy", "glb", None),
+            ("Rotations (`.bvh`) to `.glb`", "bvh", "glb", None),
+            ("Rotations and fingers (`.vrma`) to a `.vrm` character", "vrma", "vrm", self.file("hero.vrm")),
+        ):
+            for name, frames in (("short", self.sizes.frames), ("long", self.sizes.long_frames * 5)):
+                path, output = self.file(f"{name}.{source}"), f"out/{source}-{name}.{extension}"
+                python = self.python("conversion", path, self.file(f"python-{output}"), character)
+                cold = self.mdm("export", path, *[f"--character={character}"] * bool(character), output=output)
+                yield _row(job, _duration(frames), python, cold)
+        for extension in ("bvh", "mp4"):
+            python = self.python("conversion", self.file("short.bvh"), self.file(f"out/short.{extension}"), None)
+            yield _row(f"Rotations (`.bvh`) to `.{extension}`", _duration(self.sizes.frames), python)
+        minutes = self.sizes.take_minutes
+        python = self.python("take_import", self.file("take.bvh"), minutes)
+        yield _row("Reading a 120 fps `.bvh` of 60 joints", _duration(minutes * 60 * FPS), python)
 
-    def commands(self) -> Iterator[Row]:
-        for argument in ("--help", "styles"):
-            yield Row(f"`mdm {argument}`", command(self.folder, *MDM, argument), target="300 ms")
-        imports = "from diffusers import DiffusionPipeline, DDPMScheduler, ModelMixin; import peft, scipy.ndimage"
-        libraries = command(self.folder, "-c", f"{imports}; from transformers import AutoTokenizer, DistilBertModel")
-        yield Row("`mdm generate`, cold, styled", self.clip, "", ("importing the libraries", libraries), "1.5 s more")
+    def train(self) -> Iterator[Row]:
+        for job, action in (("Learning a style", None), ("Learning an action", ACTION)):
+            yield _row(job, "1 clip", None, self._train(self.file("one"), action))
 
-    @cached_property
-    def clip(self) -> Result:
-        """Writes one/0.bvh."""
-        options = (f"--style={STYLE}", f"--seconds={self.sizes.frames / 20}", "--fps=60", "--output=one/0.bvh")
-        return command(self.folder, *MDM, "generate", "a person walks", *options)
-
-    def prompts(self) -> Iterator[Row]:
-        def run(count: int) -> Result:
-            rows = [f"{prompt},{2 + index % 5}" for index, prompt in enumerate(prompts(count))]
-            (self.folder / "prompts.csv").write_text("\n".join(["prompt,seconds", *rows]), encoding="utf-8")
-            options = ("--prompts=prompts.csv", f"--style={STYLE}", "--output=all/{name}.bvh")
-            return command(self.folder, *MDM, "generate", *options)
-
-        few, many = min(200, self.sizes.prompts // 2), self.sizes.prompts
-        job = f"`mdm generate --prompts`, {many} styled motions of 2 to 6 s to BVH"
-        yield Row(job, run(many), "", (f"{few} of them", run(few)), "flat memory")
-
-    def style(self) -> Iterator[Row]:
-        _ = self.clip
-        (self.folder / "many").mkdir()
+    def large(self) -> Iterator[Row]:
+        yield self._prompts("Styled motions", self.file("styles/style"), self.sizes.prompts)
+        (many := self.folder / "many").mkdir()
         for index in range(self.sizes.clips):
-            shutil.copy(self.folder / "one/0.bvh", self.folder / f"many/{index}.bvh")
-        runs = [("one clip, first run", "one", "--bfloat16"), (f"{self.sizes.clips} clips", "many", "--bfloat16")]
-        runs += [("one clip", "one", "--no-bfloat16")] * ("bfloat16" in self.peaks)
-        for job, data, flag in runs:
-            options = (f"--data={data}", "--name=new", "--output=new", "--overwrite", flag, *self.sizes.style_options)
-            precision = [*self.peaks][-1] if flag == "--bfloat16" else "float32"
-            yield Row(f"`mdm train`, {job}", command(self.folder, *MDM, "train", *options), precision, target="30 s")
+            shutil.copy(self.folder / "one/0.bvh", many / f"{index}.bvh")
+        for job, action in (("Learning a style", None), ("Learning an action", ACTION)):
+            cold = self._train(str(many), action)
+            python = self.python("training", str(many), self.file("python-trained"), action, self.sizes.training_steps)
+            yield _row(job, f"{self.sizes.clips} clips", python, cold)
 
     def studio(self) -> Iterator[Row]:
-        if not importlib.util.find_spec("playwright"):
-            raise SystemExit("Timing the studio needs playwright and Chromium. Install them, or leave that job out.")
-        script = str(Path(__file__).absolute().with_name("studio.py"))
-        table = command(self.folder, script, f"--repeats={min(3, self.sizes.repeats)}").output
-        plain = ("6 s styled, in Python", workload("bundled_generation", [120], self.sizes.repeats, "", STYLE))
-        for kind, milliseconds in re.findall(r"^\| (.+?) \| (\d+) ms", table, re.MULTILINE):
-            yield Row(f"A click in the studio: {kind}", Result(int(milliseconds) / 1000), "", plain, "200 ms")
+        options = (f"--model={self.setup.model}", f"--styles={self.file('styles')}", "--style=style")
+        script = str(Path(__file__).with_name("studio.py"))
+        table = command(script, f"--repeats={min(3, self.setup.repeats)}", *options).output
+        yield from re.findall(r"^\| (.+?) \| (\d+ ms)", table, re.MULTILINE)
 
-    def line(self, row: Row) -> str:
-        ours = row.ours
-        baseline = f"{row.baseline[0]}: {', '.join(filter(None, _figures(row.baseline[1])))}" if row.baseline else ""
-        ratio = row.baseline[1].seconds / ours.seconds if row.baseline else 0
-        speed = f"{ratio:.{2 if ratio < 10 else 0}f}x" if ratio else ""
-        share = f"{ours.operations / ours.seconds / self.peaks[row.precision]:.0%}" if ours.operations else ""
-        return f"| {' | '.join((row.job, row.precision, *_figures(ours), baseline, speed, row.target, share))} |"
+    def _mixed_lengths(self, count: int) -> list[int]:
+        return [self.sizes.frames - index * 37 % (self.sizes.frames * 4 // 5) for index in range(count)]
+
+    def _motion(self, job: str, adapter: str, frames: int, action: str | None = None, targets: Any = None) -> Row:
+        python = self.python("generation", adapter, [frames], action, {"targets": targets})
+        options = [f"--target={','.join(map(str, target))}" for target in targets or ()]
+        options += [f"--style={adapter}", f"--seconds={frames / FPS}"]
+        cold = self.mdm("generate", *prompts(1, action=action), *options, output="motion.glb")
+        return _row(job, _duration(frames), python, cold)
+
+    def _prompts(self, job: str, adapter: str, count: int, action: str | None = None) -> Row:
+        lengths, table = self._mixed_lengths(count), self.folder / "prompts.csv"
+        rows = [f"{text},{frames / FPS}" for text, frames in zip(prompts(count, action=action), lengths, strict=True)]
+        table.write_text("\n".join(["prompt,seconds", *rows]), encoding="utf-8")
+        python = self.python("generation", adapter, lengths, action) if count <= self.sizes.batch else None
+        cold = self.mdm("generate", f"--prompts={table}", f"--style={adapter}", output="all/{name}.bvh")
+        return _row(job, f"{count} prompts", python, cold)
+
+    def _train(self, data: str, action: str | None) -> Result:
+        options = {"data": data, "name": "new", "action": action, "steps": self.sizes.training_steps}
+        return self.mdm("train", *(f"--{name}={value}" for name, value in options.items() if value), output="trained")
 
 
-def _scaled(result: Result, factor: float) -> Result:
-    return replace(result, seconds=result.seconds * factor, operations=result.operations * factor)
+def _duration(frames: float) -> str:
+    return f"{frames / FPS:.0f} s" if frames < 60 * FPS else f"{frames / FPS / 60:g} min"
 
 
-def _figures(result: Result) -> tuple[str, str]:
-    time = f"{result.seconds * 1000:.0f} ms" if result.seconds < 1 else f"{result.seconds:.1f} s"
-    return time, f"{result.memory / 1e9:.2f} GB" if result.memory else ""
+def _time(result: Result | None) -> str:
+    if result is None:
+        return ""
+    return f"{result.seconds * 1000:.0f} ms" if result.seconds < 1 else f"{result.seconds:.1f} s"
 
 
-def main(jobs: tuple[JobName, ...] = get_args(JobName), prompts: int | None = None, quick: bool = False) -> None:
-    """Print a table of times and peak memory on the CPU. Run it on an idle machine.
+def _memory(result: Result | None) -> str:
+    return f"{result.memory / 1e9:.2f} GB" if result else ""
+
+
+def _row(job: str, size: str, python: Result | None, cold: Result | None = None) -> Row:
+    return job, size, _time(python), _time(cold), _memory(cold or python)
+
+
+def _compared(job: str, ours: Result, reference: Result | None = None) -> Row:
+    ratio = reference.seconds / ours.seconds if reference else 0
+    speed_up = f"{ratio:.{2 if ratio < 10 else 0}f}x" if reference else ""
+    return job, _time(ours), _memory(ours), _time(reference), _memory(reference), speed_up
+
+
+def main(
+    jobs: tuple[JobName, ...] = ("reference", "generate", "sets", "files", "train", "studio"),
+    model: str = DEFAULT_MODEL,
+    style: str | None = None,
+    device: Device = "cpu",
+    bfloat16: bool = False,
+    quick: bool = False,
+) -> None:
+    """Print Markdown tables of times and peak memory. Run it on an idle machine.
 
     Args:
-        jobs: Which to run.
-        prompts: How many to generate from the command line; 500 by default.
+        jobs: Which to run. "large" adds 500 prompts, and training on 100 clips.
+        model: The base: a bundled name, a folder or a Hub id.
+        style: A bundled style or a folder. By default chicken; for a base that lacks it, one trained for two steps.
+        device: Where the models run.
+        bfloat16: Multiply in bfloat16 in the Python generation and the paper-size model's training step.
         quick: Tiny inputs, to check that everything runs. The figures mean nothing.
     """
-    sizes = QUICK if quick else Sizes()
-    sizes = replace(sizes, prompts=max(2, prompts or sizes.prompts))
-    version, threads, peaks = workload("machine", sizes.matrix).output
-    rates = ", ".join(f"{rate / 1e9:.0f} GFLOPS in {precision}" for precision, rate in peaks.items())
-    print(f"torch {version}, {threads} threads. Matrix-multiply peak: {rates}.\n")
-    print(
-        "| Job | Precision | Time | Peak memory | Baseline | Speed-up | Target | Share of peak |\n" + "|---" * 8 + "|"
-    )
-    with tempfile.TemporaryDirectory() as folder:
-        benchmark = Benchmark(sizes, Path(folder), peaks)
-        for name in dict.fromkeys(jobs):
-            rows: Callable[[], Iterator[Row]] = getattr(benchmark, name)
-            for row in rows():
-                print(benchmark.line(row), flush=True)
+    if "studio" in jobs and not find_spec("playwright"):
+        raise SystemExit("Timing the studio needs playwright and Chromium. Install them, or leave that job out.")
+    if style is None and model in bundled("pipelines") and "chicken" in bundled("adapters", model):
+        style = "chicken"
+    sizes, columns = QUICK if quick else Sizes(), None
+    with tempfile.TemporaryDirectory() as name:
+        # The cache of priors and thumbnails starts empty, as on a user's first run.
+        os.environ.update(HF_ASSETS_CACHE=str(Path(name, "cache")), ACCELERATE_USE_CPU=str(device == "cpu"))
+        benchmark = Benchmark(Setup(model, device, bfloat16, sizes.repeats), sizes, Path(name))
+        if style and (found := locate(style, "adapters", model)):
+            shutil.copytree(found, benchmark.file("styles/style"))
+        print(benchmark.python("prepare", Path(name), sizes.frames, sizes.long_frames * 5, ACTION).output)
+        for job in dict.fromkeys(jobs):
+            if columns != (columns := COLUMNS.get(job, FEATURE_COLUMNS)):
+                print(f"\n| {' | '.join(columns)} |\n{'|---' * len(columns)}|")
+            for row in getattr(benchmark, job)():
+                print(f"| {' | '.join(row)} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -28,9 +28,9 @@ TIMED_CLICK = """async button => {
 
 
 @contextmanager
-def open_studio(scale: int) -> Iterator[Page]:
+def open_studio(scale: int, *options: str) -> Iterator[Page]:
     """The page of a fresh studio. Its player is paused, since WebGL without a GPU would take a core from the model."""
-    command = [sys.executable, "-m", "mdm_diffusers", "studio", "--port", "0", "--no-browser"]
+    command = [sys.executable, "-m", "mdm_diffusers", "studio", "--port", "0", "--no-browser", *options]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server, sync_playwright() as playwright:
         try:
             assert server.stdout
@@ -93,7 +93,14 @@ def photograph(page: Page, path: Path, frame: int) -> None:
     Image.open(io.BytesIO(page.screenshot())).reduce(2).save(path, optimize=True)
 
 
-def main(repeats: int = 9, pictures: Path | None = None, style: str = "old", character: Path | None = None) -> None:
+def main(
+    repeats: int = 9,
+    pictures: Path | None = None,
+    style: str = "old",
+    character: Path | None = None,
+    model: str | None = None,
+    styles: Path | None = None,
+) -> None:
     """Print the median and the slowest time of a new take of each kind.
 
     Args:
@@ -102,9 +109,12 @@ def main(repeats: int = 9, pictures: Path | None = None, style: str = "old", cha
             spoils the times.
         style: The style to pick.
         character: A rigged file to show the motion on.
+        model: As for `mdm studio`.
+        styles: As for `mdm studio`.
     """
     times = {}
-    with open_studio(2 if pictures else 1) as page:
+    options = [f"--{name}={value}" for name, value in (("model", model), ("styles", styles)) if value]
+    with open_studio(2 if pictures else 1, *options) as page:
 
         def measure(kind: str, picture: str = "", frame: int = 0) -> None:
             times[kind] = [click(page.locator("#reroll")) for _ in range(repeats)]

@@ -1,27 +1,31 @@
-"""What `speed.py` times in Python. Each function runs in a process of its own, so that the peak memory is its own."""
+"""What `speed.py` times in Python. `measure.workload` runs each function in another process."""
 
+import contextlib
+import gc
+import io
 import itertools
 import statistics
 import tempfile
 import time
+import warnings
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
-from diffusers import UniPCMultistepScheduler
 from large_take import write_take
-from measure import Result, prompts
+from measure import Result, Setup, prompts
 from peft import LoraConfig
 from reference import GUIDANCE, STEPS, ReferenceModel
-from torch import Tensor, nn
+from torch import Tensor
 
-from mdm_diffusers import MDMTransformer, StylizedMotionPipeline, denoising_loss, export_motion, load_motion
-from mdm_diffusers.bundled import DEFAULT_MODEL, bundled
-from mdm_diffusers.model.kernels import has_bfloat16, linear
+import mdm_diffusers as mdm
+from mdm_diffusers import MDMTransformer, StylizedMotionPipeline
+from mdm_diffusers.formats.gltf_file import Gltf
+from mdm_diffusers.motion.joint_rotations import rotations_of
 from mdm_diffusers.pipeline.schedule import cosine_scheduler
 from mdm_diffusers.styles.adapter_file import StyleAdapter
 from mdm_diffusers.training.batches import Example, make_batch
@@ -29,49 +33,121 @@ from mdm_diffusers.training.config import StyleTrainingConfig
 from mdm_diffusers.training.loop import Job, run, training_run
 
 TARGETS, RANK = ("to_q", "to_k", "to_v"), 5
+ENOUGH_SECONDS = 1  # after which a job is not repeated
 
 
-def _median(job: Callable[[], object], repeats: int) -> float:
-    times = []
-    for _ in range(repeats):
-        start = time.perf_counter()
-        job()
-        times.append(time.perf_counter() - start)
-    return statistics.median(times)
+@contextlib.contextmanager
+def measured(setup: Setup) -> Iterator[list[int]]:
+    """Run a workload silently. On CUDA, the list then holds the most bytes that its tensors took."""
+    peak: list[int] = []
+    if setup.device == "cuda":
+        gc.collect()
+        torch.cuda.reset_peak_memory_stats()
+    with warnings.catch_warnings(action="ignore"), contextlib.redirect_stderr(io.StringIO()):
+        yield peak
+    if setup.device == "cuda":
+        peak.append(torch.cuda.max_memory_allocated())
 
 
-def _warm_median(job: Callable[[], object], repeats: int) -> float:
-    job()
-    return _median(job, repeats)
+def _now() -> float:
+    if torch.cuda.is_initialized():
+        torch.cuda.synchronize()
+    return time.perf_counter()
 
 
-@contextmanager
-def _counting(*models: Any) -> Iterator[list[int]]:
-    """The floating-point operations of each call of a linear layer. Attention's own products are not counted."""
-    counts: list[int] = []
-
-    def count(layer: nn.Linear, inputs: tuple[Tensor], _: Tensor) -> None:
-        counts.append(2 * inputs[0].numel() * layer.out_features)
-
-    layers = [layer for model in models for layer in model.modules() if isinstance(layer, nn.Linear)]
-    hooks = [layer.register_forward_hook(count) for layer in layers]
-    yield counts
-    for hook in hooks:
-        hook.remove()
+def _timed(job: Callable[[], Any], repeats: int = 1) -> Result:
+    """The median time, and the last output."""
+    times: list[float] = []
+    while len(times) < repeats and sum(times) < ENOUGH_SECONDS:
+        start, output = _now(), job()
+        times.append(_now() - start)
+    return Result(statistics.median(times), output=output)
 
 
 def _seeded() -> torch.Generator:
     return torch.Generator().manual_seed(0)
 
 
-def machine(size: int) -> Result:
-    """Its output is the torch version, the threads, and the best rate of multiplying matrices in each precision."""
-    rates = {}
-    for name in ("float32", "bfloat16")[: 1 + has_bfloat16(torch.device("cpu"))]:
-        x = torch.randn(size, size, dtype=getattr(torch, name))
-        jobs = [partial(multiply, x, x, None) for multiply in (linear, nn.functional.linear)]
-        rates[name] = 2 * size**3 / min(_median(job, 1) for job in jobs * 8)
-    return Result(0, output=(str(torch.__version__), torch.get_num_threads(), rates))
+def _pipeline(setup: Setup, adapter: str | None = None) -> StylizedMotionPipeline:
+    pipe = StylizedMotionPipeline.from_pretrained(setup.model, bfloat16=setup.bfloat16).to(setup.device)
+    pipe.set_progress_bar_config(disable=True)
+    if adapter:
+        pipe.load_lora_weights(adapter)
+    return pipe
+
+
+def prepare(setup: Setup, folder: Path, frames: int, long_frames: int, action: str) -> Result:
+    """Write the inputs of the other jobs. The output describes the machine."""
+    short = _pipeline(setup)("a person walks", frames, generator=_seeded()).motions[0]
+    short = replace(short, rotations=rotations_of(short))
+    there_and_back = (torch.arange(long_frames) % (2 * frames - 2) - frames + 1).abs()
+    for name, motion in (("short", short), ("long", short.picked(there_and_back))):
+        for extension in ("npy", "bvh", "vrma"):
+            mdm.export_motion(motion, folder / f"{name}.{extension}", hands="grip")
+    mdm.export_motion(short, folder / "one/0.bvh", fps=60)
+
+    avatar = Gltf.read(folder / "short.vrma")  # a humanoid with fingers, and no mesh
+    del avatar.json["animations"]
+    avatar.json["extensions"] = {"VRMC_vrm": avatar.json["extensions"]["VRMC_vrm_animation"]}
+    avatar.json["extensionsUsed"] = ["VRMC_vrm"]
+    avatar.write(folder / "hero.vrm")
+
+    for output, phrase in ((folder / "styles/style", None), (folder / "action", action)):
+        if not output.exists():  # an adapter costs the same however long it was trained
+            training(setup, str(folder / "one"), str(output), phrase, 2, prior_weight=0, preview=False, tempo=1)
+    device = torch.cuda.get_device_name() if setup.device == "cuda" else f"{torch.get_num_threads()} CPU threads"
+    precision = "bfloat16" if setup.bfloat16 else "float32"
+    return Result(0, output=f"`{Path(setup.model).name}` on {device}, in {precision}, with torch {torch.__version__}.")
+
+
+def generation(
+    setup: Setup, adapter: str, lengths: list[int], action: str | None = None, options: dict[str, Any] | None = None
+) -> Result:
+    """From prompts that are new each time to cleaned-up `Motion`s."""
+    pipe, starts, options = _pipeline(setup, adapter), itertools.count(step=len(lengths)), options or {}
+    if "keep" in options:
+        options["source"] = pipe("a person walks forward", lengths[0]).motions[0]
+
+    def job(lengths: list[int]) -> None:
+        pipe(prompts(len(lengths), next(starts), action), lengths, generator=_seeded(), **options)
+
+    job(lengths if setup.device == "cuda" else lengths[:4])
+    return _timed(partial(job, lengths), setup.repeats)
+
+
+def style_loading(setup: Setup, adapter: str) -> Result:
+    return _timed(partial(_pipeline(setup, adapter).load_lora_weights, adapter), min(3, setup.repeats))
+
+
+def clip_set(setup: Setup, adapter: str, manifest: str, character: str, output: str) -> Result:
+    """From the manifest to the file. The output is the number of clips."""
+    pipe = _pipeline(setup, adapter)
+    pipe("a person walks", 40)
+
+    def job() -> int:
+        motions = mdm.generate_clips(pipe, mdm.read_manifest(manifest), character)
+        mdm.export_clips(motions, output, character=character, overwrite=True)
+        return len(motions)
+
+    return _timed(job, setup.repeats)
+
+
+def conversion(setup: Setup, source: str, output: str, character: str | None) -> Result:
+    def job() -> None:
+        mdm.export_motion(mdm.load_motion(source, fps=None), output, character=character, overwrite=True)
+
+    return _timed(job, setup.repeats)
+
+
+def take_import(setup: Setup, path: str, minutes: float) -> Result:
+    write_take(Path(path), minutes)
+    return _timed(lambda: len(mdm.load_motion(path).joints), setup.repeats)
+
+
+def training(setup: Setup, data: str, output: str, action: str | None, steps: int | None, **options: Any) -> Result:
+    options |= {"model": setup.model, "action": action, "steps": steps, "overwrite": True}
+    config = StyleTrainingConfig(data=(Path(data),), name=(Path(output).name,), output=Path(output), **options)
+    return Result(_timed(partial(mdm.train_style, config)).seconds)
 
 
 def _paper_weights() -> tuple[MDMTransformer, StyleAdapter]:
@@ -83,42 +159,35 @@ def _paper_weights() -> tuple[MDMTransformer, StyleAdapter]:
     return model, StyleAdapter(factors)
 
 
-def reference_generation(count: int, frames: int, steps: int) -> Result:
-    model, texts, outputs = ReferenceModel(*_paper_weights()), prompts(count), []
-    model.generate(texts, frames, 1, _seeded())
-    seconds = _median(lambda: outputs.append(model.generate(texts, frames, steps, _seeded())), 1)
-    return Result(seconds, output=outputs[0].numpy())
+def reference_generation(setup: Setup, count: int, frames: int, steps: int) -> Result:
+    model = ReferenceModel(*_paper_weights()).to(setup.device)
+    model.generate(prompts(count, start=count), frames, 1, _seeded())
+    return _timed(lambda: model.generate(prompts(count), frames, steps, _seeded()).numpy(force=True))
 
 
-def paper_generation(count: int, frames: int, steps: int, precision: str, unipc: bool = False) -> Result:
+def paper_generation(setup: Setup, count: int, frames: int, steps: int) -> Result:
     model, adapter = _paper_weights()
-    scheduler = cosine_scheduler(STEPS)
-    scheduler = UniPCMultistepScheduler.from_config(scheduler.config) if unipc else scheduler
-    pipe = StylizedMotionPipeline(model, scheduler, guidance_scale=GUIDANCE, bfloat16=precision == "bfloat16")
-    pipe.set_progress_bar_config(disable=True)
+    pipe = StylizedMotionPipeline(model, cosine_scheduler(STEPS), guidance_scale=GUIDANCE, bfloat16=setup.bfloat16)
+    pipe.to(setup.device).set_progress_bar_config(disable=True)
     pipe.load_lora_weights(adapter)
-    pipe(prompts(count, start=count), frames, 1, output_type="pt")
-    texts, outputs = prompts(count), []
-    with _counting(model, pipe.text_encoder) as counts:
-        call = partial(pipe, texts, frames, steps, generator=_seeded(), output_type="pt")
-        seconds = _median(lambda: outputs.append(call().motions), 1)
-    return Result(seconds, sum(counts), output=outputs[0].numpy())
+    pipe(prompts(count, start=count), frames, 1, output_type="np")
+    return _timed(lambda: pipe(prompts(count), frames, steps, generator=_seeded(), output_type="np").motions)
 
 
 def _training_motions(count: int, frames: int) -> Tensor:
     return torch.randn(count, frames, 263, generator=_seeded())
 
 
-def reference_training(count: int, frames: int, repeats: int) -> Result:
-    model = ReferenceModel(*_paper_weights())
+def reference_training(setup: Setup, count: int, frames: int) -> Result:
+    model = ReferenceModel(*_paper_weights()).to(setup.device)
     optimizer = torch.optim.AdamW([weight for weight in model.parameters() if weight.requires_grad], 1e-5)
-    return Result(
-        _warm_median(partial(model.train_step, optimizer, _training_motions(count, frames), prompts(count)), repeats)
-    )
+    step = partial(model.train_step, optimizer, _training_motions(count, frames).to(setup.device), prompts(count))
+    step()
+    return _timed(step, setup.repeats)
 
 
-def paper_training(count: int, frames: int, repeats: int, precision: str) -> Result:
-    """Steps of the training loop, from drawing the batch to the optimiser's update."""
+def paper_training(setup: Setup, count: int, frames: int) -> Result:
+    """Steps of the training loop after the first, from drawing the batch to the optimiser's update."""
     model, scheduler, texts = _paper_weights()[0], cosine_scheduler(STEPS), prompts(count)
     states = dict(zip(texts, StylizedMotionPipeline(model, scheduler).encode_prompt(texts), strict=True))
     examples = [Example(motion, (text,)) for motion, text in zip(_training_motions(count, frames), texts, strict=True)]
@@ -127,69 +196,16 @@ def paper_training(count: int, frames: int, repeats: int, precision: str) -> Res
         model,
         [torch.optim.AdamW([weight for weight in model.parameters() if weight.requires_grad], 1e-5, foreach=True)],
         lambda step: make_batch(examples, [frames] * count, states, model, STEPS, np.random.default_rng(step)),
-        lambda wrapped, batch: denoising_loss(wrapped, scheduler, batch),
+        lambda wrapped, batch: mdm.denoising_loss(wrapped, scheduler, batch),
         rate=lambda step: 1,
         identity="speed",
     )
     ends: list[float] = []
-    with tempfile.TemporaryDirectory() as folder, _counting(model) as counts:
+    with tempfile.TemporaryDirectory() as folder:
         config = StyleTrainingConfig(
-            data=(Path(folder),), name=("speed",), output=Path(folder, "style"), steps=repeats + 1,
-            bfloat16=precision == "bfloat16", on_step=lambda *_: ends.append(time.perf_counter()),
+            data=(Path(folder),), name=("speed",), output=Path(folder, "style"), steps=1 + min(2, setup.repeats),
+            bfloat16=setup.bfloat16, on_step=lambda *_: ends.append(_now()),
         )  # fmt: skip
         with training_run(config) as accelerator:
             run(job, config, accelerator)
-    return Result(float(np.median(np.diff(ends))), 2 * sum(counts) / len(ends))  # frozen layers: once more backwards
-
-
-def _bundled(precision: str = "", style: str | None = None) -> StylizedMotionPipeline:
-    pipe = StylizedMotionPipeline.from_pretrained(DEFAULT_MODEL)
-    if precision:
-        pipe.register_to_config(bfloat16=precision == "bfloat16")
-    pipe.set_progress_bar_config(disable=True)
-    if style:
-        pipe.load_lora_weights(style)
-    return pipe
-
-
-def bundled_generation(lengths: list[int], repeats: int, precision: str, style: str | None, task: str = "") -> Result:
-    """The time for each motion, from a prompt that is new each time to a cleaned-up `Motion`."""
-    pipe, starts = _bundled(precision, style), itertools.count(step=len(lengths))
-    metres = lengths[0] / 50
-    options: Any = {"": {}, "loop": {"loop": True}, "path": {"path": [(0, 0), (0, metres), (metres, metres)]}}.get(task)
-    if task == "edit":
-        options = {"source": pipe("a person walks forward", lengths[0]).motions[0], "keep": "lower_body"}
-
-    def job() -> None:
-        pipe(prompts(len(lengths), next(starts)), lengths, **options)
-
-    with _counting(pipe.transformer, pipe.text_encoder) as counts:
-        job()
-    return Result(_median(job, repeats) / len(lengths), sum(counts) / len(lengths))
-
-
-def adapter_change(loaded: int, repeats: int, is_switch: bool) -> Result:
-    """With `loaded` styles in the pipeline at first, switch between two, or load new ones from their files."""
-    pipe, names = _bundled(), iter(bundled("adapters"))
-    present = [*itertools.islice(names, loaded)]
-    for name in present:
-        pipe.load_lora_weights(name)
-    turns = itertools.cycle(present)
-    return Result(
-        _median(lambda: pipe.set_adapters(next(turns)) if is_switch else pipe.load_lora_weights(next(names)), repeats)
-    )
-
-
-def export(frames: int, repeats: int, extension: str, on_character: bool) -> Result:
-    """The character is the mannequin's own GLB, read from its file each time as any other would be."""
-    motion = _bundled()("a person dances", frames, 2).motions[0]
-    with tempfile.TemporaryDirectory() as folder:
-        character = export_motion(motion, Path(folder, "hero.glb")) if on_character else None
-        job = partial(export_motion, motion, Path(folder, f"dance{extension}"), character=character)
-        return Result(_warm_median(job, repeats))
-
-
-def take_import(minutes: float) -> Result:
-    with tempfile.TemporaryDirectory() as folder:
-        write_take(path := Path(folder, "take.bvh"), minutes)
-        return Result(_median(partial(load_motion, path), 1))
+    return Result(float(np.median(np.diff(ends))))
