@@ -1,11 +1,11 @@
-"""The fastest matrix multiplication that the hardware has, put under a model's linear layers for a while."""
+"""Faster forms of torch's operators, and a way to put them under a model's layers for a while."""
 
 import threading
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from functools import cache
-from typing import cast
+from typing import Any, cast
 from weakref import WeakKeyDictionary
 
 import torch
@@ -14,8 +14,9 @@ from torch.nn import functional as F
 
 Forward = Callable[[Tensor], Tensor]
 # Torch multiplies float32 with MKL, which leaves half of AVX-512 unused on AMD. oneDNN uses all of it everywhere.
-_HAS_ONEDNN = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() == "AVX512"
-_ONEDNN_PRODUCTS = 2_000_000  # in fewer, handing the tensors over costs more than it saves
+# The operator is the one that torch.compile emits. The public way, `to_mkldnn`, copies every input and output.
+_HAS_ONEDNN = torch.backends.cpu.get_cpu_capability() == "AVX512" and hasattr(torch.ops.mkldnn, "_linear_pointwise")
+_ONEDNN_PRODUCTS = 2_000_000  # in fewer, setting it up costs more than it saves
 _locks: WeakKeyDictionary[nn.Module, AbstractContextManager[object]] = WeakKeyDictionary()
 
 
@@ -35,8 +36,41 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         return F.linear(x.to(weight.dtype), weight, bias).to(x.dtype)
     is_large = x.numel() * len(weight) > _ONEDNN_PRODUCTS
     if _HAS_ONEDNN and x.is_cpu and x.dtype == torch.float32 and is_large and not torch.compiler.is_compiling():
-        return F.linear(x.to_mkldnn(), weight, bias).to_dense()
+        product = _OneDNNLinear.apply if torch.is_grad_enabled() else _OneDNNLinear.forward
+        return product(x.reshape(-1, x.shape[-1]), weight, bias).view(*x.shape[:-1], -1)
     return F.linear(x, weight, bias)
+
+
+class _OneDNNLinear(torch.autograd.Function):
+    """`F.linear` for a matrix. The input is kept for the backward pass only if the weight is trained."""
+
+    @staticmethod
+    def forward(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        return torch.ops.mkldnn._linear_pointwise.default(x, weight, bias, "none", [], "")
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: tuple[Tensor, ...], output: Tensor) -> None:
+        ctx.save_for_backward(inputs[0] if ctx.needs_input_grad[1] else None, inputs[1])
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+        (x, weight), (of_x, of_weight, of_bias) = ctx.saved_tensors, ctx.needs_input_grad
+        return (
+            linear(gradient, weight.T, None) if of_x else None,
+            linear(gradient.T, x.T, None) if of_weight else None,
+            gradient.sum(dim=0) if of_bias else None,
+        )
+
+
+class Dropout(nn.Dropout):
+    """On the CPU it takes 16 random bits for each value, which is five times as fast as torch's draw of a double."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        if not (self.training and 0 < self.p < 1 and input.is_cpu) or torch.compiler.is_compiling():
+            return super().forward(input)
+        words = torch.empty(input.numel() // 4 + 1, dtype=torch.int64).random_(-(2**63), None)
+        draws = words.view(torch.int16)[: input.numel()].view(input.shape)
+        return input * draws.float().ge_(self.p * 2**16 - 2**15).to(input.dtype).div_(1 - self.p)
 
 
 @dataclass(frozen=True, eq=False)

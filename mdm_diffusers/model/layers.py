@@ -7,6 +7,8 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
+from mdm_diffusers.model.kernels import Dropout
+
 # Not cuDNN's, which builds a plan anew for each length of motion or prompt.
 _GPU_KERNELS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
 
@@ -36,7 +38,7 @@ class Attention(nn.Module):
 
     def __init__(self, dim: int, heads: int, dropout: float) -> None:
         super().__init__()
-        self.heads, self.dropout = heads, dropout
+        self.heads, self.dropout = heads, Dropout(dropout)
         self.to_q, self.to_k, self.to_v, self.to_out = (nn.Linear(dim, dim) for _ in range(4))
 
     def forward(self, x: Tensor, context: Tensor, key_mask: Tensor | None, rotary: Tensor | None = None) -> Tensor:
@@ -47,11 +49,16 @@ class Attention(nn.Module):
         if rotary is not None:
             q, k = _turn(q, rotary), _turn(k, rotary)
         mask = None if key_mask is None else key_mask[:, None, None]
-        dtype = v.dtype
+        dtype, dropout = v.dtype, self.dropout.p * self.training
         if v.is_cpu:  # there the bfloat16 kernel is several times slower than the float32 one
             q, k, v = q.float(), k.float(), v.float()
         with torch.autocast("cpu", enabled=False) if v.is_cpu else sdpa_kernel(_GPU_KERNELS):
-            attended = F.scaled_dot_product_attention(q, k, v, mask, self.dropout if self.training else 0.0)
+            if dropout and v.is_cpu:  # torch's fused kernel has no dropout there, and its fallback is slow
+                scores = (q * q.shape[-1] ** -0.5) @ k.mT
+                scores = scores if mask is None else scores + mask.float().log()
+                attended = self.dropout(scores.softmax(dim=-1)) @ v
+            else:
+                attended = F.scaled_dot_product_attention(q, k, v, mask, dropout)
         return self.to_out(attended.transpose(1, 2).flatten(2).to(dtype))
 
 
@@ -64,7 +71,7 @@ class DecoderLayer(nn.Module):
         self.self_attn, self.cross_attn = (Attention(dim, heads, dropout) for _ in range(2))
         self.linear1, self.linear2 = nn.Linear(dim, ff_size), nn.Linear(ff_size, dim)
         self.norm1, self.norm2, self.norm3 = (nn.LayerNorm(dim) for _ in range(3))
-        self.dropout = nn.Dropout(dropout)
+        self.dropout = Dropout(dropout)
 
     def forward(self, x: Tensor, mask: Tensor | None, text: Tensor, text_mask: Tensor, rotary: Tensor | None) -> Tensor:
         for norm, block in (

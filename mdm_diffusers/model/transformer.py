@@ -14,6 +14,7 @@ from diffusers.models.modeling_utils import ModelMixin
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from mdm_diffusers.model.kernels import Dropout
 from mdm_diffusers.model.layers import DecoderLayer, rotary_table, sinusoids
 from mdm_diffusers.motion.representations import REPRESENTATIONS
 
@@ -89,7 +90,7 @@ class MDMTransformer(ModelMixin, ConfigMixin, PeftAdapterMixin):
             self.register_buffer("text_mean", torch.zeros(text_dim))
             self.register_buffer("text_std", torch.ones(text_dim))
         self.proj_in = nn.Linear(frames_per_token * (num_features + known_parts), latent_dim)
-        self.dropout_in = nn.Dropout(dropout)
+        self.dropout_in = Dropout(dropout)
         self.layers = nn.ModuleList(
             DecoderLayer(latent_dim, num_heads, ff_size, dropout, norm_first) for _ in range(num_layers)
         )

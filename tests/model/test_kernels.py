@@ -8,11 +8,13 @@ import torch
 from peft import LoraConfig
 from tiny import random_adapter, sample, tiny_pipeline
 from torch import nn
+from torch.autograd.graph import saved_tensors_hooks
 from torch.testing import assert_close
 
 from mdm_diffusers import MDMTransformer, StylizedMotionPipeline
 from mdm_diffusers.model import kernels
-from mdm_diffusers.model.kernels import fast_forwards, replaced
+from mdm_diffusers.model.kernels import Dropout, fast_forwards, replaced
+from mdm_diffusers.model.layers import Attention
 
 
 @pytest.fixture
@@ -33,6 +35,37 @@ def test_stand_ins_give_a_layers_output_and_gradients(bias):
     with replaced(fast_forwards(layer, bfloat16=True)):  # a layer that is being trained is not rounded
         assert_close(results(), expected)
     assert "forward" not in vars(layer)
+
+
+def test_a_frozen_layer_does_not_keep_its_input_for_the_backward_pass():
+    layer, x, kept = nn.Linear(263, 320).requires_grad_(False), torch.randn(3, 50, 263, requires_grad=True), []
+    with replaced(fast_forwards(layer)), saved_tensors_hooks(lambda each: kept.append(each) or each, lambda each: each):
+        output = layer(x)
+    assert [each.numel() for each in kept] == [layer.weight.numel()]
+    assert_close(torch.autograd.grad(output.sum(), x)[0], layer.weight.sum(dim=0).expand_as(x))
+
+
+@pytest.mark.parametrize("share", [0.1, 0.5])
+def test_dropout_drops_its_share_independently_and_follows_the_seed(share):
+    dropout, x = Dropout(share), torch.ones(401, 499)
+    torch.manual_seed(0)
+    output, other = dropout(x), dropout(x)
+    assert output.unique().tolist() == pytest.approx([0, 1 / (1 - share)])
+    is_dropped = (output == 0).flatten()
+    assert is_dropped.float().mean() == pytest.approx(share, abs=0.004)
+    assert (is_dropped[1:] & is_dropped[:-1]).float().mean() == pytest.approx(share**2, abs=0.004)
+    torch.manual_seed(0)
+    assert torch.equal(dropout(x), output) and not torch.equal(other, output)
+    assert torch.equal(dropout.eval()(x), x)
+
+
+def test_attention_with_dropout_is_on_average_attention_without():
+    torch.manual_seed(0)
+    attention, x, context = Attention(8, 2, 0.3), 3 * torch.randn(1, 4, 8), 3 * torch.randn(1, 5, 8)
+    mask = torch.tensor([[True, True, True, False, False]])
+    draws = attention(x.expand(20_000, -1, -1), context.expand(20_000, -1, -1), mask)
+    assert draws.std(dim=0).min() > 0.1
+    assert_close(draws.mean(dim=0), attention.eval()(x, context, mask)[0], atol=0.03, rtol=0)
 
 
 @pytest.mark.parametrize("paper_like", [False, True])
