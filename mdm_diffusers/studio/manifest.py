@@ -21,9 +21,12 @@ def blend_of(row: Row, recipe: Row) -> Mapping[str, float]:
 
 
 def filled_rows(recipe: Row) -> list[dict[str, Any]]:
-    """The set's rows, with the page's styles and hands where they have none of their own."""
-    hands = recipe.get("hands")
-    return [{**row, "style": blend_of(row, recipe), "hands": row.get("hands") or hands} for row in recipe["clips"]]
+    """The set's rows, with the page's styles and hands where they have none, and with a seed that no name decides."""
+    return [
+        {**row, "style": blend_of(row, recipe), "seed": row.get("seed", "").strip() or "0"}
+        | {"hands": row.get("hands") or recipe.get("hands")}
+        for row in recipe["clips"]
+    ]
 
 
 def source_ids(holder: Row) -> dict[str, str]:

@@ -91,7 +91,12 @@ class RecipeReader:
         if not rows:
             raise ValueError("The timeline is empty. Add a row.")
         if mode == "path":
-            asked["path"] = [[cell(row, name) for name in Waypoint._fields] for row in recipe["waypoints"]]
+            if not recipe["waypoints"]:
+                raise ValueError("The path is empty. Add a waypoint.")
+            asked["path"] = [
+                Waypoint(cell(row, "x") or 0, cell(row, "z") or 0, cell(row, "time"), cell(row, "facing"))
+                for row in recipe["waypoints"]
+            ]
         if mode == "edit":
             asked["source"], keep = self._source(recipe, character), recipe["keep"]
             asked |= {"keyframes": recipe["keyframes"]} if keep == "keyframes" else {"keep": keep or None}

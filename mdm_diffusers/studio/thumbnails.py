@@ -4,6 +4,7 @@ import contextlib
 import hashlib
 import io
 from collections.abc import Callable
+from pathlib import Path
 
 from huggingface_hub import cached_assets_path
 from PIL import Image, ImageOps
@@ -37,7 +38,8 @@ def draw_strip(motion: Motion) -> bytes:
 
 def kept_on_disk(identity: str, adapter: StyleAdapter, draw: Callable[[], bytes]) -> bytes:
     """The strip of this adapter's weights, drawn once for each `identity`: all else that decides it."""
-    digest = hashlib.sha256(f"{identity} {FRAMES} {_SIZE}".encode())
+    installed = Path(__file__).stat().st_mtime_ns  # another release may move or draw differently
+    digest = hashlib.sha256(f"{identity} {installed}".encode())
     for factor in (each for pair in adapter.factors.values() for each in pair):
         digest.update(factor.float().numpy(force=True).tobytes())
     name = f"{digest.hexdigest()[:24]}.jpg"

@@ -86,6 +86,7 @@ def test_motions_are_the_librarys_own_whatever_came_before(client, expected, fil
     assert not same(expected(), expected((files / "odd", 1)))
     assert same(client.joints(tempo="0.5", seconds=""), expected(tempo=0.5, num_frames=None))
     assert same(client.joints(mode="loop", speed="1,3"), expected(loop=True, speed=1.3))
+    assert same(client.joints(mode="path", waypoints=[{"x": "", "z": "1"}]), expected(path=[(0, 1)]))
 
 
 @pytest.mark.parametrize("keep", ["", "lower_body", "ends", "keyframes"])
@@ -229,6 +230,7 @@ def test_runs_take_turns_disturb_nobody_and_give_a_style(client, expected, files
         (ACTION | {"blend": {"../odd": 1}}, "no style named"),
         (ACTION | {"blend": {"chicken": 1}}, "no style named"),
         (ACTION | {"mode": "path", "waypoints": [{"x": "0", "z": "inf"}]}, "In the field z"),
+        (ACTION | {"mode": "path", "waypoints": []}, "The path is empty"),
         (ACTION | {"mode": "timeline", "segments": []}, "The timeline is empty"),
         (EDIT | {"source": None}, "There is no clip to edit"),
         (SET | {"clips": []}, "The set is empty"),

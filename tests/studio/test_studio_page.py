@@ -15,6 +15,7 @@ from browsers import DOWNLOADS, coloured, picture, profile, require
 from characters import character, play, skeleton
 from formats.test_vrm import avatar
 from looks import green_character
+from rigs.test_repair import loose
 from test_studio_api import same, until
 from tiny import random_adapter
 
@@ -249,6 +250,16 @@ def test_the_stage_draws_compressed_characters_and_bare_skeletons(visit, files, 
     assert page.is_hidden("#mannequin")
 
 
+def test_feet_that_hang_from_the_root_are_drawn_as_attached_ones_are(visit, tmp_path):
+    page = visit()
+    page.fill("#scrub", "19")
+    whole, detached = (
+        page.set_input_files("#character", character(tmp_path / f"{name}.glb", joints)).picture()
+        for name, joints in (("whole", skeleton()), ("ik", loose("Foot", "Hand")))
+    )
+    assert difference(whole, detached) < 0.0002 < difference(whole, page.click("#mannequin").picture())
+
+
 def test_an_fbx_character_is_drawn_and_written_with_a_set(visit, files, tmp_path):
     try:
         blender_command()
@@ -320,6 +331,18 @@ def test_work_survives_a_reload_a_restart_and_its_files_changing(visit, studio, 
     assert difference(page.click("#undo").picture(), before) == 0
 
 
+def test_a_full_storage_costs_old_steps_of_undo_and_not_the_work(visit):
+    page = visit()
+    for seed in range(4, 9):
+        page.enter("#seed", seed)
+    page.evaluate("""() => {
+      for (let size = 2 ** 22; size >= 1; size /= 2) try { localStorage[size] = "x".repeat(size); } catch {}
+    }""")
+    page.enter("#prompt", "a person jumps")
+    assert not page.text_content("#notice") and page.reload().input_value("#prompt") == "a person jumps"
+    assert page.click("#undo").input_value("#prompt") == "a person walks"
+
+
 def test_without_webgl_the_page_says_so_and_still_downloads(visit, expected):
     page = visit()
     page.add_init_script("HTMLCanvasElement.prototype.getContext = () => null")
@@ -377,6 +400,8 @@ def test_styles_of_one_name_stay_apart_and_each_saves_as_it_looks(visit, runs, e
     page.evaluate("() => { window.confirm = () => false; }")
     page.click("#own .remove >> nth=1").click("#own .remove >> nth=0")  # the one that is not saved, and one that is
     assert page.texts("#styles .own") == ["mine2", "mine"] and same(page.joints(), expected())
+    page.reload().click("#takes :text-is('mine3 · seed 3')")
+    assert page.texts("#blend span") == ["mine3"] and same(page.joints(), expected((files / "bob.safetensors", 1)))
 
 
 def test_drops_of_clips_and_folders_add_up(visit, runs, files, tmp_path):
@@ -402,6 +427,21 @@ def test_a_clip_of_a_set_is_played_renamed_rerolled_and_downloaded_alone(visit):
     assert page.input_value("#clip [name=seed]") == "4" and page.is_hidden("#variants")
     assert not same(page.click("#reroll").joints(), variant)
     assert page.click("#clip-list :text-is('idle')").input_value("#clip [name=seed]") == "1"
+
+
+def test_a_take_of_one_clip_comes_back_without_changing_the_others(visit):
+    page = visit(mode="set", scope="clip").pick("odd")
+    idle = page.joints()
+    hop = page.pick("odd").pick("even").click("#clip-list :text-is('hop')").joints()
+    assert same(page.click("#takes :text-is('odd · seed 1')").joints(), idle)
+    assert page.download().name == "idle_odd.npy"
+    assert same(page.click("#clip-list :text-is('hop')").joints(), hop)
+
+
+def test_a_clip_with_no_seed_keeps_its_motion_under_a_name_in_any_script(visit):
+    page = visit(mode="set", scope="clip").enter("#clip [name=seed]", "")
+    before, renamed = page.joints(), page.enter("#clip [name=name]", "покой").download()
+    assert renamed.name == "покой.npy" and same(np.load(renamed), before)
 
 
 def test_a_manifest_is_opened_undone_and_saved_as_the_set_that_is_downloaded(visit, pipe, files, tmp_path):
@@ -478,13 +518,14 @@ def test_timeline_rows_have_their_styles_and_can_be_reordered(visit, pipe, files
 
 
 def test_only_formats_and_options_that_work_are_offered(visit, files):
-    page = visit(format=".glb", rootMotion=True)
+    page = visit(format=".glb", rootMotion=True, clips=[CLIPS[0], CLIPS[1] | {"root_motion": "vertical"}])
     assert page.is_checked("#root-motion") and page.select_option("#format", ".gif").is_disabled("#root-motion")
     assert not page.is_checked("#root-motion") and page.download().read_bytes().startswith(b"GIF")
     page.set_input_files("#character", files / "a walk.bvh").select_option("#format", ".bvh")
     assert page.is_disabled("#root-motion") and "GLB (mannequin)" in page.texts("#format option")
     assert "BVH (a ZIP)" in page.tab("set").texts("#format option") and "VRM" not in page.texts("#format option")
     assert sorted(ZipFile(page.download()).namelist()) == ["hop.bvh", "idle.bvh"]
+    assert "no root bone, so all travel is on the hips" in page.text_content("#notice.warning")
 
 
 def test_waypoints_stay_on_the_map_and_are_added_by_keyboard(visit, expected):

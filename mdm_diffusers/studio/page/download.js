@@ -2,11 +2,11 @@
 
 import { notify, reporting, setOptions, ui, update } from "./dom.js";
 import { saveFile } from "./files.js";
-import { recipeOf, subjectOf } from "./recipe.js";
+import { blendOf, recipeOf, subjectOf } from "./recipe.js";
 import { ask } from "./server.js";
 import { settled, stage } from "./stage.js";
 import { blendLabel } from "./styles.js";
-import { change, state } from "./work.js";
+import { change, shownWork, state } from "./work.js";
 
 let isExporting = false;
 
@@ -17,11 +17,14 @@ function optionsOf(work) {
   return { isSet, format, rootMotion: work.rootMotion && format.takesRootMotion };
 }
 
+const firstBytes = (text, count) => text.slice(0, new TextEncoder().encodeInto(text, new Uint8Array(count)).read);
+
 function nameOf(work, isSet) {
   const recipe = recipeOf(work);
   const subject = isSet ? "clips" : stage.motion.name ?? subjectOf(recipe);
-  const words = [subject.slice(0, 60), blendLabel(recipe.blend).slice(0, 30), recipe.seed].join(" ").toLowerCase();
-  return (words.match(/[a-z\d]+(-[a-z\d]+)*/g) ?? ["motion"]).join("_").replace(/^a_person_/, "");
+  const styles = blendLabel(isSet ? recipe.blend : blendOf(recipe));
+  const words = [firstBytes(subject, 60), firstBytes(styles, 30), recipe.seed].join(" ").toLowerCase();
+  return (words.match(/[\p{L}\p{M}\d]+(-[\p{L}\p{M}\d]+)*/gu) ?? ["motion"]).join("_").replace(/^a_person_/, "");
 }
 
 export function showDownload() {
@@ -42,7 +45,7 @@ ui.export.onsubmit = reporting(async () => {
   try {
     showDownload();
     if (!await settled()) return; // the stage says why
-    const { work } = state, { character, hands, fps, inPlace } = work, { isSet, format, rootMotion } = optionsOf(work);
+    const work = shownWork(), { character, hands, fps, inPlace } = work, { isSet, format, rootMotion } = optionsOf(work);
     const name = nameOf(work, isSet), naming = { fileName: name + format.extension, clipName: stage.motion.name };
     const body = { recipe: recipeOf(work), character: character?.id, hands, isSet, fps, inPlace, rootMotion, ...naming };
     const file = await ask("export", body, { warn: text => notify(text, "warning") });

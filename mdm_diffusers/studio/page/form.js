@@ -6,7 +6,7 @@ import { randomSeed, recipeOf, seeded, subjectOf } from "./recipe.js";
 import { ask, settings } from "./server.js";
 import { player, settled, stage } from "./stage.js";
 import { allStyles, setStyleOptions, togglePick } from "./styles.js";
-import { asRow, change, state, watch } from "./work.js";
+import { asRow, change, shownWork, state, watch } from "./work.js";
 
 const SIDE_BY_SIDE = 4;
 
@@ -61,7 +61,7 @@ const EFFECTS = {
   keep: work => work.keep === "keyframes" && !work.keyframes.length && addKeyframe(work),
   variants: work => work.variant = 0,
   name(work) {
-    const before = (state.beforeDraft ?? state.work).clips[work.row].name;
+    const before = shownWork().clips[work.row].name;
     if (work.clips.some(({ name }) => name === before) || !before) return;
     for (const clip of work.clips) {
       for (const column of ["start", "end", "mirror", "source"]) if (clip[column] === before) clip[column] = work.clips[work.row].name;

@@ -2,7 +2,7 @@
 
 import { fill, notify, reporting, ui, update } from "./dom.js";
 import { filesOf, keepFile, keptFile, onFiles, saveFile } from "./files.js";
-import { asTake, recipeOf, restore, seeded, subjectOf } from "./recipe.js";
+import { asTake, blendOf, recipeOf, restore, seeded, subjectOf } from "./recipe.js";
 import { blendLabel, shelve } from "./styles.js";
 import { addTakes, asWork, change, state, step, watch } from "./work.js";
 import { fromBase64 } from "./player/actor.js";
@@ -24,7 +24,7 @@ async function saveWork() {
   saveFile(new Blob([JSON.stringify({ format: FORMAT, version: VERSION, work, takes, styles, files })]), "work.mdm.json");
 }
 
-const describe = take => [subjectOf(take), [blendLabel(take.blend), seeded(take).seed && `seed ${seeded(take).seed}`].filter(Boolean).join(" · ")];
+const describe = take => [subjectOf(take), [blendLabel(blendOf(take)), seeded(take).seed && `seed ${seeded(take).seed}`].filter(Boolean).join(" · ")];
 
 // The file's takes and styles join those that are here, and Undo brings back the record that it replaces.
 async function openWork([[name, file]]) {

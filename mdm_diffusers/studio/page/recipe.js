@@ -33,19 +33,25 @@ export function withSeed(recipe, seed) {
 
 export const randomSeed = () => String(Math.floor(Math.random() * 1e6));
 
-// A recipe as the list of takes keeps it: of a set, only the one clip.
-export const asTake = recipe => recipe.mode === "set" ? { ...recipe, clips: [seeded(recipe)], row: 0 } : recipe;
+// The strengths of its styles; in a set, those of the row that is on the stage.
+export const blendOf = recipe => seeded(recipe).style ?? recipe.blend;
 
-// Bring a take back into the record. In a set, it takes the place of the clip of its name.
+// A recipe as the list of takes keeps it: of a set, only the one clip, with its styles.
+export function asTake(recipe) {
+  const { mode, variant, sourceFiles } = recipe;
+  return mode === "set" ? { mode, clips: [{ ...seeded(recipe), style: blendOf(recipe) }], row: 0, variant, sourceFiles } : recipe;
+}
+
+// Bring a take back into the record. In a set, it takes the place of the clip of its name, and the others stay as they are.
 export function restore(work, take) {
+  work.choices = [];
   if (take.mode === "file") return Object.assign(work, take, { mode: "edit", isEdited: false });
-  const { clips, sourceFiles } = work;
-  Object.assign(work, structuredClone(take), { isEdited: true, choices: [] });
-  if (take.mode !== "set") return;
-  const at = clips.findIndex(({ name }) => name === take.clips[0].name);
-  addSourceFiles(Object.assign(work, { sourceFiles }), take.sourceFiles);
-  [work.clips, work.row] = [clips, at < 0 ? clips.length : at];
-  clips[work.row] = asRow("clips", take.clips[0]);
+  if (take.mode !== "set") return Object.assign(work, structuredClone(take), { isEdited: true });
+  const clip = asRow("clips", take.clips[0]), at = work.clips.findIndex(({ name }) => name === clip.name);
+  if (!work.clips[at]?.style && JSON.stringify(clip.style) === JSON.stringify(work.blend)) clip.style = null;
+  Object.assign(work, { mode: "set", row: at < 0 ? work.clips.length : at, variant: take.variant });
+  work.clips[work.row] = clip;
+  addSourceFiles(work, take.sourceFiles);
 }
 
 // A file takes the place of one of the same name.

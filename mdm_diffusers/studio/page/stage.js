@@ -6,7 +6,7 @@ import { button, element, notify, ui } from "./dom.js";
 import { asTake, recipeOf, seeded, sourceRecipe, withSeed } from "./recipe.js";
 import { ask, patiently } from "./server.js";
 import { blendLabel, interruptThumbnail } from "./styles.js";
-import { addTakes, change, commit, state, watch } from "./work.js";
+import { addTakes, change, commit, shownWork, watch } from "./work.js";
 
 // What the server has said of the character, and of the motion on the stage.
 export const stage = { figure: null, motion: null, isRefused: false };
@@ -117,7 +117,7 @@ async function showPlan(plan, signal) {
 }
 
 watch(() => {
-  const plan = planOf(state.beforeDraft ?? state.work);
+  const plan = planOf(shownWork());
   if (JSON.stringify(plan) === lastPlan) return;
   lastPlan = JSON.stringify(plan);
   run.abort();

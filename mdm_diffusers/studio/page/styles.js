@@ -6,8 +6,17 @@ import { keepFile, keptFile, onFiles, saveFile } from "./files.js";
 import { ask, patiently, settings } from "./server.js";
 import { change, commit, freeName, state, watch } from "./work.js";
 
-export const allStyles = () => [...state.styles, ...settings.styles];
-const styleOf = key => allStyles().find(style => style.key === key) ?? { key, label: key, adapter: key };
+// The user's styles that are not removed, or that `value` still refers to.
+function ownStyles(value = state.work) {
+  return state.styles.filter(({ key, isRemoved }) => !isRemoved || JSON.stringify(value).includes(key));
+}
+
+export const allStyles = () => [...ownStyles(), ...settings.styles];
+const knownStyles = () => [...state.styles, ...settings.styles];
+const styleOf = key => knownStyles().find(style => style.key === key) ?? { key, label: key, adapter: key };
+
+// A removed style is kept for as long as Undo or a take can bring it back.
+state.styles = ownStyles([state.work, state.undo, state.redo, state.takes]);
 
 export const blendLabel = blend =>
   Object.entries(blend ?? {}).map(([key, strength]) => styleOf(key).label + (strength === 1 ? "" : ` ${strength}`)).join(" + ");
@@ -22,7 +31,7 @@ export function setStyleOptions(select, chosen) {
 // Put styles among the user's own, beside any of the same name.
 export function shelve(styles) {
   for (const style of styles.filter(({ key }) => !state.styles.some(own => own.key === key))) {
-    state.styles.unshift({ ...style, label: freeName(style.label, allStyles().map(({ label }) => label)) });
+    state.styles.unshift({ ...style, label: freeName(style.label, knownStyles().map(({ label }) => label)) });
   }
   commit();
 }
@@ -50,9 +59,11 @@ async function saveStyle(style) {
 }
 
 function removeStyle(style) {
-  if (!style.isSaved && !confirm(`${style.label} has not been saved. Remove it for good?`)) return;
-  state.styles = state.styles.filter(other => other.key !== style.key);
-  change(work => delete work.blend[style.key]);
+  if (!style.isSaved && !confirm(`${style.label} has not been saved. Remove it?`)) return;
+  style.isRemoved = true;
+  change(work => {
+    for (const blend of [work.blend, ...[...work.clips, ...work.segments].map(row => row.style)]) delete blend?.[style.key];
+  });
 }
 
 // Thumbnails are fetched one by one, once in view, and only while the stage is not waiting for the model.
@@ -82,10 +93,10 @@ async function fetchThumbnails() {
 export const interruptThumbnail = () => fetching?.abort();
 
 function showTiles() {
-  fill(ui.styles, allStyles(), (tile, { key, label, action }, index) => {
+  fill(ui.styles, allStyles(), (tile, { key, label, action }) => {
     update(tile, { value: key, title: action ?? label, ariaPressed: key in state.work.blend });
     tile.onclick = () => change(work => togglePick(work, key));
-    tile.classList.toggle("own", index < state.styles.length);
+    tile.classList.toggle("own", state.styles.some(own => own.key === key));
     tile.querySelector("i").style.backgroundImage = thumbnails.get(key) ?? "";
     update(tile.querySelector("span"), { textContent: label });
     observer.observe(tile);
@@ -102,7 +113,7 @@ watch(() => {
     slider.oninput = slider.onchange = ({ type }) => setStrength(key, slider.valueAsNumber, type === "input");
     remove.onclick = () => change(work => togglePick(work, key));
   });
-  fill(ui.own, state.styles, ({ children: [save, remove] }, style) => {
+  fill(ui.own, ownStyles(), ({ children: [save, remove] }, style) => {
     save.textContent = `${style.isSaved ? "Saved:" : "Save"} ${style.label}.safetensors`;
     [save.onclick, remove.onclick] = [reporting(() => saveStyle(style)), () => removeStyle(style)];
   });

@@ -67,22 +67,32 @@ Object.keys(GROUPS).forEach(load);
 // Call `listener` after each change, and once at the start.
 export const watch = listener => listeners.push(listener);
 
-// Keep and show any change to `state`.
-export function commit() {
+// The record without what is still being typed. This is what the stage shows and the download holds.
+export const shownWork = () => state.beforeDraft ?? state.work;
+
+// If the browser's storage is full, the oldest steps of Undo make room.
+function store() {
   try {
     for (const group in GROUPS) {
       const text = textOf(group);
-      if (text !== stored[group]) localStorage.setItem(KEY + group, stored[group] = text);
+      if (text !== stored[group]) localStorage.setItem(KEY + group, text);
+      stored[group] = text;
     }
   } catch {
-    notify("This browser cannot keep your work over a reload, because its storage is full. Use Save.");
+    if (state.undo.splice(0, Math.ceil(state.undo.length / 4)).length) store();
+    else notify("This browser cannot keep your work over a reload, because its storage is full. Use Save.");
   }
+}
+
+// Keep and show any change to `state`.
+export function commit() {
+  store();
   for (const listener of listeners) listener();
 }
 
 // Apply `edit` to a copy of the record. A draft is kept too, but reaches the stage and Undo only with the next change.
 export function change(edit = () => {}, isDraft = false) {
-  const before = state.beforeDraft ?? state.work, work = structuredClone(state.work);
+  const before = shownWork(), work = structuredClone(state.work);
   edit(work);
   work.row = Math.max(0, Math.min(work.row, work.clips.length - 1));
   [state.work, state.beforeDraft] = [work, isDraft ? before : null];
