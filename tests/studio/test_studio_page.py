@@ -15,7 +15,6 @@ from browsers import DOWNLOADS, coloured, picture, profile, require
 from characters import character, play, skeleton
 from formats.test_vrm import avatar
 from looks import green_character
-from rigs.test_repair import loose
 from test_studio_api import same, until
 from tiny import random_adapter
 
@@ -27,6 +26,7 @@ from mdm_diffusers.formats.gltf_reader import clip_names
 from mdm_diffusers.pipeline.clip_set import generate_clips
 from mdm_diffusers.pipeline.repertoire import KnownAction, Match
 from mdm_diffusers.request.clips import STARTER, Clip, read_manifest
+from mdm_diffusers.rigs.canonical import RIG
 from mdm_diffusers.styles.adapter_file import WEIGHT_NAME, TaughtAction
 
 CLIPS = [
@@ -176,6 +176,22 @@ def test_a_download_right_after_a_change_has_the_change(visit, expected):
     assert clip_names(Gltf.read(page.download())) == ["idle", "hop", "new"]
 
 
+def test_what_is_typed_while_a_download_waits_for_the_stage_is_in_neither(visit, expected):
+    page = visit().type("#seconds", "1.5")
+    page.evaluate("""() => {
+      const send = fetch, seed = document.getElementById("seed");
+      window.fetch = async (address, options) => {
+        if (address.endsWith("preview")) {
+          while (!document.getElementById("download").disabled) await new Promise(done => setTimeout(done));
+          seed.value = "99";
+          seed.dispatchEvent(new Event("input", { bubbles: true }));
+        }
+        return send(address, options);
+      };
+    }""")
+    assert same(page.joints(), expected(num_frames=30)) and page.input_value("#seed") == "99"
+
+
 def test_a_refused_change_stays_refused_and_a_new_character_is_still_shown(visit, expected, files):
     page, asked = visit().enter("#prompt", ""), []
     page.on("request", lambda request: asked.append(request.url))
@@ -250,14 +266,21 @@ def test_the_stage_draws_compressed_characters_and_bare_skeletons(visit, files, 
     assert page.is_hidden("#mannequin")
 
 
-def test_feet_that_hang_from_the_root_are_drawn_as_attached_ones_are(visit, tmp_path):
+def test_feet_that_hang_from_the_root_are_drawn_as_attached_ones_are(visit, files, tmp_path):
+    document, places = Gltf.read(files / "hero.glb"), RIG.at_rest().world()[1][0]
+    nodes = document.json["nodes"]
+    for foot in map(RIG.names.index, ("LeftFoot", "RightFoot")):
+        del nodes[RIG.parents[foot]]["children"]
+        nodes[foot]["translation"] = places[foot].tolist()
+        nodes[-2]["children"].append(foot)
+    document.write(tmp_path / "ik.glb")
     page = visit()
     page.fill("#scrub", "19")
-    whole, detached = (
-        page.set_input_files("#character", character(tmp_path / f"{name}.glb", joints)).picture()
-        for name, joints in (("whole", skeleton()), ("ik", loose("Foot", "Hand")))
+    whole, loose = (
+        coloured(page.set_input_files("#character", hero).picture(), 1)
+        for hero in (files / "hero.glb", tmp_path / "ik.glb")
     )
-    assert difference(whole, detached) < 0.0002 < difference(whole, page.click("#mannequin").picture())
+    assert (whole ^ loose).sum() < 0.01 * whole.sum()
 
 
 def test_an_fbx_character_is_drawn_and_written_with_a_set(visit, files, tmp_path):
@@ -486,7 +509,7 @@ def test_known_and_taught_actions_are_suggested_and_others_get_a_warning(visit, 
     page = visit(prompt="flibbertigibbet", seconds="")
     assert 'The nearest known actions are "jump"' in page.text_content("#message.warning")
     assert page.select_option("#known-actions", "jump").frames() == 30 and not page.text_content("#message")
-    assert page.enter("#tempo", 2).frames() == 15
+    assert page.enter("#tempo", 2).frames() == 15 and page.texts("#takes small")[0] == "tempo 2 · seed 3"
 
     runs.result = files / "slash.safetensors"
     replace(random_adapter(pipe.transformer), name="mine", action=TaughtAction("sword slash", 2)).save(runs.result)

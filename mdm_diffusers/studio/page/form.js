@@ -110,7 +110,7 @@ function showActions() {
   const actions = [...taught, ...settings.actions], groups = Object.entries(Object.groupBy(actions, ({ group }) => group));
   setOptions(ui.suggestions, actions.map(({ name }) => [name]));
   ui["known-actions"].hidden = !actions.length;
-  fill(ui["known-actions"], [["", [{ name: "", text: "Actions that the model knows…" }]], ...groups], (group, [label, members]) => {
+  fill(ui["known-actions"], [["", [{ name: "", text: "Pick a known action…" }]], ...groups], (group, [label, members]) => {
     update(group, { label });
     setOptions(group, members.map(({ name, text }) => [name, text]));
   }, () => element("optgroup"));

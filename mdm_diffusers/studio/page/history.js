@@ -24,7 +24,11 @@ async function saveWork() {
   saveFile(new Blob([JSON.stringify({ format: FORMAT, version: VERSION, work, takes, styles, files })]), "work.mdm.json");
 }
 
-const describe = take => [subjectOf(take), [blendLabel(blendOf(take)), seeded(take).seed && `seed ${seeded(take).seed}`].filter(Boolean).join(" · ")];
+// The two lines of a take in the list.
+function describe(take) {
+  const { seed, tempo } = seeded(take), details = [blendLabel(blendOf(take)), tempo && `tempo ${tempo}`, seed && `seed ${seed}`];
+  return [subjectOf(take), details.filter(Boolean).join(" · ")];
+}
 
 // The file's takes and styles join those that are here, and Undo brings back the record that it replaces.
 async function openWork([[name, file]]) {

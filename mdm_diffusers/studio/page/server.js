@@ -3,7 +3,7 @@
 import { sleep } from "./dom.js";
 import { keptFile } from "./files.js";
 
-export class Unreachable extends Error {
+class Unreachable extends Error {
   message = "The studio does not answer. Your work is safe, and this page carries on when it does.";
 }
 

@@ -6,7 +6,7 @@ import { notify } from "./dom.js";
 const KEY = "mdm-studio-1-", MAX_UNDO = 100, MAX_TAKES = 500;
 
 // Each list's blank row. A row's `style` is null for the picked styles, or else strengths by style.
-export const ROWS = {
+const ROWS = {
   waypoints: { x: "0", z: "0", time: "", facing: "" },
   segments: { prompt: "a person walks forward", seconds: "", style: null },
   clips: {
