@@ -1,6 +1,5 @@
 """What `speed.py` times in Python. `measure.workload` runs each function in another process."""
 
-import contextlib
 import gc
 import io
 import itertools
@@ -9,6 +8,7 @@ import tempfile
 import time
 import warnings
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager, redirect_stderr, redirect_stdout
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -36,14 +36,14 @@ TARGETS, RANK = ("to_q", "to_k", "to_v"), 5
 ENOUGH_SECONDS = 1  # after which a job is not repeated
 
 
-@contextlib.contextmanager
+@contextmanager
 def measured(setup: Setup) -> Iterator[list[int]]:
     """Run a workload silently. On CUDA, the list then holds the most bytes that its tensors took."""
     peak: list[int] = []
     if setup.device == "cuda":
         gc.collect()
         torch.cuda.reset_peak_memory_stats()
-    with warnings.catch_warnings(action="ignore"), contextlib.redirect_stderr(io.StringIO()):
+    with warnings.catch_warnings(action="ignore"), redirect_stdout(io.StringIO()), redirect_stderr(io.StringIO()):
         yield peak
     if setup.device == "cuda":
         peak.append(torch.cuda.max_memory_allocated())
@@ -88,6 +88,9 @@ def prepare(setup: Setup, folder: Path, frames: int, long_frames: int, action: s
 
     avatar = Gltf.read(folder / "short.vrma")  # a humanoid with fingers, and no mesh
     del avatar.json["animations"]
+    nodes, (scene,) = avatar.json["nodes"], avatar.json["scenes"]
+    nodes.append({"name": "root", "children": scene["nodes"]})
+    scene["nodes"] = [len(nodes) - 1]
     avatar.json["extensions"] = {"VRMC_vrm": avatar.json["extensions"]["VRMC_vrm_animation"]}
     avatar.json["extensionsUsed"] = ["VRMC_vrm"]
     avatar.write(folder / "hero.vrm")

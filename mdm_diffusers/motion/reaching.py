@@ -118,8 +118,8 @@ def _spread(values: Tensor, is_key: Tensor) -> Tensor:
 
 def _in_posture(joints: Tensor, postures: Tensor) -> tuple[Tensor, Tensor]:
     """Joints (..., 22, 3) in `postures` (..., 15), and the rotation (..., 22, 3, 3) that this gives each joint."""
-    shift, *vectors = postures.split(3, dim=-1)
-    pelvis, spine, left, right = map(roma.rotvec_to_rotmat, vectors)
+    shift, vectors = postures[..., :3], postures[..., 3:].unflatten(-1, (4, 3))
+    pelvis, spine, left, right = roma.rotvec_to_rotmat(vectors).unbind(dim=-3)
     own = {sk.SPINE1: spine, sk.SPINE2: spine, sk.SPINE3: spine, sk.L_COLLAR: left, sk.R_COLLAR: right}
     chain = [pelvis]
     for joint in range(1, sk.NUM_JOINTS):
