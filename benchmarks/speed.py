@@ -40,7 +40,7 @@ class Sizes:
     take_minutes: float = 10
     manifest: str = "starter"
     training_steps: int | None = None
-    repeats: int = 5
+    repeats: int = 9
 
 
 QUICK = Sizes(40, 220, ((2, 1),), (2,), 2, 3, 2, 0.05, "", 2, 1)
@@ -134,7 +134,9 @@ class Benchmark:
 
     def train(self) -> Iterator[Row]:
         for job, action in (("Learning a style", None), ("Learning an action", ACTION)):
-            yield _row(job, "1 clip", None, self._train(self.file("one"), action))
+            options = {"data": self.file("one"), "name": "new", "action": action, "steps": self.sizes.training_steps}
+            flags = (f"--{name}={value}" for name, value in options.items() if value)
+            yield _row(job, "1 clip", None, self.mdm("train", *flags, output="trained"))
 
     def large(self) -> Iterator[Row]:
         yield self._prompts("Styled motions", self.file("styles/style"), self.sizes.prompts)
@@ -142,14 +144,13 @@ class Benchmark:
         for index in range(self.sizes.clips):
             shutil.copy(self.folder / "one/0.bvh", many / f"{index}.bvh")
         for job, action in (("Learning a style", None), ("Learning an action", ACTION)):
-            cold = self._train(str(many), action)
             python = self.python("training", str(many), self.file("python-trained"), action, self.sizes.training_steps)
-            yield _row(job, f"{self.sizes.clips} clips", python, cold)
+            yield _row(job, f"{self.sizes.clips} clips", python)
 
     def studio(self) -> Iterator[Row]:
         options = (f"--model={self.setup.model}", f"--styles={self.file('styles')}", "--style=style")
         script = str(Path(__file__).with_name("studio.py"))
-        table = command(script, f"--repeats={min(3, self.setup.repeats)}", *options).output
+        table = command(script, f"--repeats={min(5, self.setup.repeats)}", *options).output
         yield from re.findall(r"^\| (.+?) \| (\d+ ms)", table, re.MULTILINE)
 
     def _mixed_lengths(self, count: int) -> list[int]:
@@ -169,10 +170,6 @@ class Benchmark:
         python = self.python("generation", adapter, lengths, action) if count <= self.sizes.batch else None
         cold = self.mdm("generate", f"--prompts={table}", f"--style={adapter}", output="all/{name}.bvh")
         return _row(job, f"{count} prompts", python, cold)
-
-    def _train(self, data: str, action: str | None) -> Result:
-        options = {"data": data, "name": "new", "action": action, "steps": self.sizes.training_steps}
-        return self.mdm("train", *(f"--{name}={value}" for name, value in options.items() if value), output="trained")
 
 
 def _duration(frames: float) -> str:
