@@ -15,7 +15,9 @@ def actions(model: str = DEFAULT_MODEL) -> None:
     from mdm_diffusers.pipeline.repertoire import FILE_NAMES, Repertoire
 
     if not (repertoire := Repertoire.read(Path(fetch(model, "pipelines", list(FILE_NAMES))))):
-        raise ValueError(f"{model} has no list of its actions.")
+        raise ValueError(
+            f"{model} has no list of its actions. Bases from the `open` recipe have one; see docs/base.md."
+        )
     width = max((len(action.name) for action in repertoire.actions), default=0)
     for group in dict.fromkeys(action.group for action in repertoire.actions):
         print(group)
