@@ -159,6 +159,13 @@ def difference(a, b):
     return (np.abs(a - b).max(axis=-1) > 40).mean()
 
 
+def animations(path):
+    """A GLB's clips and their keys. Its bytes also say where its character lay."""
+    document = Gltf.read(path)
+    clips = document.json["animations"]
+    return clips, [document.array(each["output"]).tobytes() for clip in clips for each in clip["samplers"]]
+
+
 def start_training(page, files):
     page.set_input_files("#lesson-clips", files / "a walk.bvh").enter("#name", "mine").click("#start")
     page.wait_for_selector("#status:has-text('Step 1')")
@@ -478,7 +485,7 @@ def test_a_manifest_is_opened_undone_and_saved_as_the_set_that_is_downloaded(vis
     clips = read_manifest(shutil.copy(saved, files))
     assert [clip.style for clip in clips][1] == {str(files / "even"): 1}
     path = export_clips(generate_clips(pipe, clips, hero), tmp_path / "set.glb", 30, hero)
-    assert downloaded.read_bytes() == path.read_bytes()
+    assert animations(downloaded) == animations(path)
 
 
 def test_a_sets_columns_are_the_manifests_and_follow_a_renamed_clip(visit, pipe, files, tmp_path):
@@ -494,7 +501,7 @@ def test_a_sets_columns_are_the_manifests_and_follow_a_renamed_clip(visit, pipe,
     clips = [rest, replace(hop, hands="right:grip", in_place=True)]
     assert read_manifest(shutil.copy(saved := page.download("#save-manifest"), files)) == clips
     path = export_clips(generate_clips(pipe, clips, hero), tmp_path / "set.glb", 20, hero)
-    assert page.download().read_bytes() == path.read_bytes()
+    assert animations(page.download()) == animations(path)
     assert page.click("#starter").texts("#clip-list button") == [clip.name for clip in read_manifest(STARTER)]
     assert page.set_input_files("#manifest", saved).input_value("#clip [name=source]") == "two clips.glb#short"
 
