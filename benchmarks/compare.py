@@ -1,6 +1,6 @@
 """Compare our styles with the paper's method, at its best settings, and with its baselines, on one base:
 
-python benchmarks/compare.py --assets runs/assets --output runs/comparison --workers 16
+python benchmarks/compare.py --assets runs/assets --output runs/comparison
 
 Finished work is kept, so the command resumes.
 """
@@ -25,13 +25,14 @@ from mdm_diffusers.bundled import DEFAULT_MODEL
 from mdm_diffusers.cli.main import plain_errors
 from mdm_diffusers.evaluation.assets import OurAssets
 from mdm_diffusers.evaluation.jobs import run_table
-from mdm_diffusers.evaluation.protocol import EIGHT_STYLES, Protocol
+from mdm_diffusers.evaluation.protocol import Protocol
 from mdm_diffusers.evaluation.report import write_report
 from mdm_diffusers.evaluation.results import Row, against_base
-from mdm_diffusers.evaluation.table import standard_entries
+from mdm_diffusers.evaluation.table import standard_entries, with_bundled_styles
 from mdm_diffusers.files import atomic_path
 
 _PROTOCOL = Protocol(action_repeats=2, walks=4, batch_size=128)
+_SEARCH_STYLES = ("old", "aeroplane", "strut", "depressed")  # two strong, two subtle
 _FIDELITY = 0.9  # of the base's R-precision
 
 
@@ -42,7 +43,7 @@ def main(
     adapters: str = "bundled",
     workers: int = 1,
     protocol: Protocol = _PROTOCOL,
-    search_styles: tuple[str, ...] = EIGHT_STYLES,
+    search_styles: tuple[str, ...] = _SEARCH_STYLES,
     finalists: int = 2,
     smoodi_steps: int = SMooDi.steps,
 ) -> None:
@@ -59,8 +60,9 @@ def main(
         smoodi_steps: Training steps of SMooDi's encoder and adaptor.
     """
     judges = OurAssets(assets)
+    protocol = with_bundled_styles(protocol, judges, model)
     bench = Bench(judges, model, output, judges.styles(protocol.styles))
-    tuning = replace(protocol, split="validation", styles=search_styles, action_repeats=0, walks=0)
+    tuning = for_tuning(protocol, search_styles)
     own, searched = own_lines(adapters), paper_lines(SEARCH)
     smoodi, untrained = smoodi_lines(smoodi_steps), untrained_lines()
     with closing(Workers(bench, workers)) as pool:
@@ -86,6 +88,11 @@ def main(
     report(against_base([*controls, *rows], judges), judges, protocol, output / "comparison")
 
 
+def for_tuning(protocol: Protocol, styles: tuple[str, ...]) -> Protocol:
+    seeds = min(2, protocol.seeds)
+    return replace(protocol, split="validation", styles=styles, action_repeats=0, walks=0, seeds=seeds)
+
+
 def _finish(jobs: Sequence[Future[None]]) -> None:
     """Wait for the jobs. One that fails costs only its own row."""
     for error in {str(error): error for job in wait(jobs).done if (error := job.exception())}.values():
@@ -106,7 +113,8 @@ def best_lines(search: Sequence[Row], count: int) -> list[Line]:
         )
 
     best = sorted(SEARCH, key=style, reverse=True)[:count]
-    main = min(paper_lines(best[:1]), key=lambda line: abs(findings.precision(rows[line.name]) - fidelity))
+    scored = [line for line in paper_lines(best[:1]) if line.name in rows]
+    main = min(scored, key=lambda line: abs(findings.precision(rows[line.name]) - fidelity))
     return [replace(main, brief=False), *(line for line in paper_lines(best) if line != main)]
 
 

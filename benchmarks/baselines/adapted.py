@@ -54,7 +54,7 @@ class Training:
 
     steps: int = 80
     learning_rate: float = 1e-3
-    batch_size: int = 16
+    batch_size: int = 8
     prior_weight: float = 0.25
     prior: Literal["real", "generated"] = "generated"
     adapt_feed_forward: bool = False

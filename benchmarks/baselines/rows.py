@@ -13,11 +13,11 @@ from mdm_diffusers.evaluation.protocol import Protocol
 BASE, OURS, PAPER = "Base", "Ours", "LoRA-MDM"
 MOMO, SMOODI = "MoMo (our reimplementation)", "SMooDi (our reimplementation)"
 SEARCH = (
-    *(Training(prior_weight=each) for each in (0.25, 0.0, 0.1, 1.0)),
+    *(Training(prior_weight=each) for each in (0.25, 0.0, 0.05)),
     Training(steps=240),
     Training(learning_rate=3e-3),
     Training(adapt_feed_forward=True),
-    Training(prior="real"),
+    Training(prior_weight=1.0, prior="real"),
 )
 _STRENGTHS = (1.0, 1.5, 0.7)
 
@@ -32,7 +32,11 @@ class Line:
     brief: bool = False
 
     def measured_by(self, protocol: Protocol) -> Protocol:
-        return replace(protocol, action_repeats=0, walks=0) if self.brief else protocol
+        """Other methods get each action prompt once, as only their mean over the actions is read."""
+        if self.brief:
+            return replace(protocol, action_repeats=0, walks=0)
+        is_own = self.series in (BASE, OURS)
+        return protocol if is_own else replace(protocol, action_repeats=min(1, protocol.action_repeats))
 
     @property
     def name(self) -> str:
@@ -54,8 +58,8 @@ def paper_lines(trainings: Sequence[Training]) -> list[Line]:
 
 def untrained_lines() -> list[Line]:
     return [
-        Line(MOMO, MoMo((0.5, 1), (0.1, 0.4), own_prompt=True)),
-        Line("Prompting", Plain(" in {style} style.")),
+        Line(MOMO, MoMo((0.5, 1), (0.1, 0.4), own_prompt=True), brief=True),
+        Line("Prompting", Plain(" in {style} style."), brief=True),
         Line(MOMO, MoMo((0.8, 1), own_prompt=True, rotary=True), "weaker", brief=True),
     ]
 

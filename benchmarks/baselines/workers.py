@@ -68,8 +68,10 @@ class Workers:
             if self._pool and not path.exists():
                 self._started[path] = self._pool.submit(_noted, note, *job)
             else:
+                if not path.exists():
+                    _noted(note, *job)
                 self._started[path] = Future()
-                self._started[path].set_result(None if path.exists() else _noted(note, *job))
+                self._started[path].set_result(None)
         return self._started[path]
 
 

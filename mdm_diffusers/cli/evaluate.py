@@ -2,13 +2,13 @@
 
 import math
 import sys
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import tyro
 
-from mdm_diffusers.bundled import DEFAULT_MODEL, bundled, locate
+from mdm_diffusers.bundled import DEFAULT_MODEL, locate
 from mdm_diffusers.evaluation.protocol import BASE_RESULTS, JOBS_NAME, PROMPTS_NAME, RESULTS, Group, Protocol, Split
 from mdm_diffusers.files import check_output_folder
 
@@ -131,12 +131,12 @@ def _run(
     from mdm_diffusers.evaluation.jobs import Entry, run_table
     from mdm_diffusers.evaluation.report import write_report
     from mdm_diffusers.evaluation.systems import FolderSystem
-    from mdm_diffusers.evaluation.table import adapter_entries, read_entries, standard_entries
+    from mdm_diffusers.evaluation.table import adapter_entries, read_entries, standard_entries, with_bundled_styles
 
     entries = standard_entries(assets, model if base else None)
     adapters = adapters if adapters is not None else () if motions or table else ("bundled",)
-    if "bundled" in adapters and not protocol.styles:  # an older base has fewer
-        protocol = replace(protocol, styles=tuple(sorted({*assets.styles(())} & {*bundled("adapters", model)})))
+    if "bundled" in adapters:
+        protocol = with_bundled_styles(protocol, assets, model)
     for folder in adapters:
         entries += adapter_entries(assets, model, folder, strengths)
     entries += [Entry(str(folder), FolderSystem(folder)) for folder in motions]

@@ -3,11 +3,14 @@
 import inspect
 import tomllib
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from mdm_diffusers.bundled import bundled
 from mdm_diffusers.evaluation.assets import Assets, OurAssets
 from mdm_diffusers.evaluation.jobs import Entry
+from mdm_diffusers.evaluation.protocol import Protocol
 from mdm_diffusers.evaluation.systems import FolderSystem, PipelineSystem, controls
 
 _TYPES: dict[str, Any] = dict.fromkeys(("name", "series", "motions", "model", "adapters", "ending"), str)
@@ -20,6 +23,13 @@ def standard_entries(assets: Assets, model: str | None) -> list[Entry]:
     cheats = controls(assets) if isinstance(assets, OurAssets) else {}
     base = [Entry("Base", PipelineSystem(model, adapters=None), is_base=True)] if model else []
     return [Entry("Real motion", None), *(Entry(name, system) for name, system in cheats.items()), *base]
+
+
+def with_bundled_styles(protocol: Protocol, assets: Assets, model: str) -> Protocol:
+    """If the protocol names no styles, it gets those that are bundled for the `model`: an older base has fewer."""
+    return replace(
+        protocol, styles=protocol.styles or tuple(sorted({*assets.styles(())} & {*bundled("adapters", model)}))
+    )
 
 
 def adapter_entries(assets: Assets, model: str, adapters: str, strengths: Sequence[float]) -> list[Entry]:
