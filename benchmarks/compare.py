@@ -44,7 +44,7 @@ def main(
     workers: int = 1,
     protocol: Protocol = _PROTOCOL,
     search_styles: tuple[str, ...] = _SEARCH_STYLES,
-    finalists: int = 2,
+    finalists: int = 1,
     smoodi_steps: int = SMooDi.steps,
 ) -> None:
     """Tune the paper's method on `validation`, then score every method. The reports go to `search` and `comparison`.

@@ -14,10 +14,9 @@ BASE, OURS, PAPER = "Base", "Ours", "LoRA-MDM"
 MOMO, SMOODI = "MoMo (our reimplementation)", "SMooDi (our reimplementation)"
 SEARCH = (
     *(Training(prior_weight=each) for each in (0.25, 0.0, 0.05)),
-    Training(steps=240),
+    Training(steps=30),
     Training(learning_rate=3e-3),
     Training(adapt_feed_forward=True),
-    Training(prior_weight=1.0, prior="real"),
 )
 _STRENGTHS = (1.0, 1.5, 0.7)
 

@@ -187,8 +187,8 @@ def _networks(bench: Bench, folder: Path, steps: int) -> tuple[StyleEncoder, Sty
 
     common: dict[str, Any] = {"data": bench.assets.source, "steps": steps, "checkpoint_every": 300}
     for network, name, load, loss, size, rate in (
-        (encoder, "encoder", labelled, classify, 96, 3e-3),
-        (adaptor, "adaptor", captioned, denoise, 48, 1e-3),
+        (encoder, "encoder", labelled, classify, 48, 3e-3),
+        (adaptor, "adaptor", captioned, denoise, 16, 1e-3),
     ):
         config = _Config(output=folder / name, batch_size=size, learning_rate=rate, **common)
         if not (path := config.output / config.RESULTS[0]).exists():
