@@ -2,6 +2,7 @@
 
 import hashlib
 import io
+import math
 import shutil
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
@@ -16,11 +17,13 @@ from tqdm.auto import tqdm
 
 from mdm_diffusers.files import SCRATCH_PREFIX, atomic_path
 from mdm_diffusers.model.kernels import fast_forwards, has_bfloat16, replaced
+from mdm_diffusers.model.transformer import MDMTransformer
 from mdm_diffusers.training.batches import Batch, Example
 from mdm_diffusers.training.config import CHECKPOINT_NAME, LoopConfig
 from mdm_diffusers.training.graphs import GraphedBackward
 
 CHECKPOINT_VERSION = 1
+_CPU_TOKENS = 1600  # in one pass of the transformer: more take more memory, and are no faster
 
 
 @dataclass(frozen=True)
@@ -152,7 +155,11 @@ def _backward(job: Job, model: nn.Module, batch: Batch, config: LoopConfig, acce
     count, processes = len(batch.sample), accelerator.num_processes
     if count < processes * config.gradient_accumulation:
         raise ValueError(f"A batch of {count} is too small to share between the processes and passes. Raise its size.")
-    passes = torch.arange(count)[accelerator.process_index :: processes].tensor_split(config.gradient_accumulation)
+    share, num_passes = torch.arange(count)[accelerator.process_index :: processes], config.gradient_accumulation
+    if accelerator.device.type == "cpu" and isinstance(job.model, MDMTransformer):
+        fitting = max(1, _CPU_TOKENS * job.model.config.frames_per_token // batch.sample.shape[1])
+        num_passes = max(num_passes, math.ceil(len(share) / fitting))
+    passes = share.tensor_split(num_passes)
     total = torch.zeros((), device=accelerator.device)
     for index, items in enumerate(passes):
         part = batch.take(items, accelerator.device)

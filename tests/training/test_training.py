@@ -161,6 +161,15 @@ def test_the_scale_of_float16_gradients_is_resumed(config, monkeypatch):
     assert scalers[-1].get_scale() == 2**6
 
 
+def test_a_cpu_takes_a_large_batch_in_parts_with_the_same_result(config, monkeypatch):
+    whole, parts = [], []
+    expected = weights(train_style(config("whole", steps=2, recipe="paper", loss=spy(whole))))
+    monkeypatch.setattr("mdm_diffusers.training.loop._CPU_TOKENS", 1)
+    split = weights(train_style(config(steps=2, recipe="paper", loss=spy(parts))))
+    assert [[len(batch.sample) for batch, _ in calls] for calls in (whole, parts)] == [[4] * 2, [1] * 8]
+    torch.testing.assert_close(split, expected, atol=1e-7, rtol=0)
+
+
 def test_a_batch_too_large_for_the_device_names_the_cure(config):
     with pytest.raises(ValueError, match="gradient_accumulation"):
         train_style(config(loss=spy([], fail_at=0, error=torch.OutOfMemoryError)))
