@@ -1,4 +1,4 @@
-"""What no classifier can flatter: a walk's style in other actions, two styles mixed, and a taught move.
+"""What no classifier can flatter: a style's gait, its manner in other actions, half of it, a mix, a taught move.
 
 python benchmarks/style_traits.py --data data --output runs/traits
 
@@ -10,7 +10,7 @@ import warnings
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from statistics import correlation, fmean, linear_regression, median
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 import torch
 import tyro
@@ -22,22 +22,24 @@ from mdm_diffusers.cli.main import plain_errors
 from mdm_diffusers.evaluation.body import Body
 from mdm_diffusers.evaluation.capabilities import TESTS
 from mdm_diffusers.evaluation.metrics import peak_speed, without_holds
-from mdm_diffusers.evaluation.protocol import NEUTRAL, Split, wordings
+from mdm_diffusers.evaluation.protocol import EIGHT_STYLES, NEUTRAL, Split, wordings
 from mdm_diffusers.evaluation.real import cut
 from mdm_diffusers.evaluation.report import grid
 from mdm_diffusers.evaluation.systems import load_pipeline
 from mdm_diffusers.motion import skeleton as sk
 from mdm_diffusers.motion.features import local_joints
-from mdm_diffusers.motion.gait import UNITS, Gait, measure_gait, vigour
+from mdm_diffusers.motion.gait import UNITS, Gait, measure_gait, share_closed, vigour
 from mdm_diffusers.motion.kinematics import WRISTS
-from mdm_diffusers.training.clips import read_takes, take_features
+from mdm_diffusers.training.bundled_styles import read_style_takes
+from mdm_diffusers.training.clips import Take, read_takes, take_features
 from mdm_diffusers.training.style_data import performed_spans
+from mdm_diffusers.training.style_walks import main_strides, split_strides
 
-Part = Literal["transfer", "mixes", "moves"]
+Part = Literal["walks", "transfer", "mixes", "moves"]
 # How the file of each of subject 137's other actions begins, and the name of its wordings.
 _OTHER_ACTIONS = {"wait": "wait", "pick_up": "pick up", "coffee_mug": "drink"}
 # A style of the arms, and one of the legs or the trunk.
-_MIXES = (("chicken", "marching"), ("aeroplane", "limping"), ("zombie", "strut"), ("in_the_dark", "wounded"))
+_MIXES = (("chicken", "marching"), ("aeroplane", "sneaky"), ("zombie", "strut"), ("chicken", "depressed"))
 # Clips that the base has not seen, and phrases for them.
 _MOVES = (
     ("games/prisbrey_shooter/cqb-choke-takedown-attacker.bvh", None, "choke slam"),
@@ -51,21 +53,39 @@ class Experiment:
         self.data, self.output, self.model, self.takes = data, output, model, takes
         self.pipe, self.prompts = load_pipeline(model), wordings(split)
 
-    def trained(self, name: str, clips: Path, **options: Any) -> Path:
+    def trained(self, name: str, clips: Path, takes: Sequence[Take] = (), **options: Any) -> Path:
         """An adapter of the default recipe."""
         if not (self.output / name / StyleTrainingConfig.RESULTS[0]).exists():
             options |= {"data": clips, "name": name, "output": self.output / name, "model": self.model}
-            train_style(StyleTrainingConfig(**options, preview=False))
+            train_style(StyleTrainingConfig(**options, preview=False), {name: takes} if takes else None)
         return self.output / name
 
-    def sample(self, prompts: Sequence[str], frames: int | None, *adapters: str | Path) -> list[Motion]:
+    def style(self, name: str) -> Path:
+        return self.trained(name, self.data, read_style_takes(self.data, name))
+
+    def sample(self, prompts: Sequence[str], frames: int | None, *adapters: Path, strength: float = 1) -> list[Motion]:
         self.pipe.unload_lora_weights()
         names = [f"adapter_{index}" for index in range(len(adapters))]
         for name, adapter in zip(names, adapters, strict=True):
             self.pipe.load_lora_weights(adapter, adapter_name=name)
         if names:
-            self.pipe.set_adapters(names)
+            self.pipe.set_adapters(names, strength)
         return self.pipe(prompts, frames, generator=torch.Generator().manual_seed(0)).motions
+
+    def walks(self) -> str:
+        """Each style's gait against its clips' steady strides, and how far of the way it comes at strength 0.5."""
+        prompts, lines, gaits = self.prompts["other"]["walk"] * self.takes, [], []
+        base = measure_gait(self.sample(prompts, 120))
+        for name in EIGHT_STYLES:
+            clips = measure_gait(main_strides(split_strides(read_style_takes(self.data, name))[0])[1])
+            half, whole = (measure_gait(self.sample(prompts, 120, self.style(name), strength=s)) for s in (0.5, 1))
+            gaits.append((base, whole, clips))
+            pace, pose = whole.speed - base.speed, whole.posture - base.posture
+            speed = f"{(half.speed - base.speed) / pace:.0%}" if abs(pace) > UNITS["speed"] else ""
+            posture = ((half.posture - base.posture) * pose).sum() / pose.square().sum()
+            lines.append([name, f"{share_closed(gaits[-1:]):.0%}", speed, f"{posture:.0%}"])
+        total = ["all", f"{share_closed(gaits):.0%}", "", ""]
+        return grid(["Style", "Gait", "At 0.5: speed, if it changes", "Posture"], [*lines, total])
 
     def transfer(self) -> str:
         """How a style that is learned from a walk changes other actions, against how its performer changes them."""
@@ -94,13 +114,8 @@ class Experiment:
         prompts, lines = self.prompts["other"]["walk"] * self.takes, []
         base = _traits(measure_gait(self.sample(prompts, 120)))
         for pair in _MIXES:
-            first, second, mixed = (
-                [
-                    ours - theirs
-                    for ours, theirs in zip(_traits(measure_gait(self.sample(prompts, 120, *each))), base, strict=True)
-                ]
-                for each in (pair[:1], pair[1:], pair)
-            )
+            gaits = (self.sample(prompts, 120, *map(self.style, each)) for each in (pair[:1], pair[1:], pair))
+            first, second, mixed = ([*map(torch.sub, _traits(measure_gait(each)), base)] for each in gaits)
             kept = _kept(first, second, mixed), _kept(second, first, mixed)
             lines.append([" + ".join(pair), *(f"{each:.0%}" for each in kept)])
         return grid(["Mix", "The first keeps", "The second keeps"], lines)
@@ -180,7 +195,7 @@ def main(
     model: str = DEFAULT_MODEL,
     split: Split = "test",
     takes: int = 4,
-    only: tuple[Part, ...] = ("transfer", "mixes", "moves"),
+    only: tuple[Part, ...] = get_args(Part),
 ) -> None:
     """Print a table for each part.
 

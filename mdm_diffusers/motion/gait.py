@@ -71,7 +71,7 @@ def measure_gait(motions: Sequence[Motion]) -> Gait:
     heights = pooled([joints[..., 1] for joints in clips])
     return Gait(
         speed=pooled(speeds).mean().item(),
-        cadence=FPS * pooled([_step_starts(joints) for joints in clips]).mean().item(),
+        cadence=FPS * pooled([step_starts(joints) for joints in clips]).mean().item(),
         arm_swing=poses[:, WRISTS].std(dim=0, correction=0).norm(dim=-1).mean().item(),
         foot_lift=heights[:, ANKLES].quantile(0.95).item(),
         bounce=heights[:, sk.PELVIS].std(correction=0).item(),
@@ -112,7 +112,7 @@ def _without_heading(joints: Tensor) -> Tensor:
     return (joints - joints[:, :1]) @ yaw(torch.atan2(-leftward[:, 2], leftward[:, 0]))
 
 
-def _step_starts(joints: Tensor) -> Tensor:
+def step_starts(joints: Tensor) -> Tensor:
     """(frames,) 1 where the other foot becomes the faster one. That also counts a dragged foot, and a side step."""
     left, right = blur(_velocities(joints[:, ANKLES, ::2]).norm(dim=-1), 1).unbind(dim=1)
     swinging = ((left - right).abs() > _SWING_SPEED).nonzero()[:, 0]

@@ -1,12 +1,15 @@
 """The adapter file: LoRA weights, style tokens and what they were trained on, in one safetensors file."""
 
 import json
+import math
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
+from itertools import pairwise
 from pathlib import Path
 from typing import Any, Literal
 
+import numpy as np
 from peft import LoraConfig
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
@@ -50,6 +53,8 @@ class StyleAdapter:
         tempos: The pace of each style as a multiple of the base's, by the style's name; 1 if it is left out.
         action: Set if the adapter teaches a move and not a manner.
         leg_share: How much of the style lies in the legs and not the upper body, from 0 to 1. It is used in mixing.
+        scales: What the update is multiplied by at evenly spaced strengths between 0 and 1, without those two. If
+            there are none, it is multiplied by the strength.
     """
 
     factors: Mapping[str, tuple[Tensor, Tensor]]
@@ -60,6 +65,7 @@ class StyleAdapter:
     tempos: Mapping[str, float] = field(default_factory=dict)
     action: TaughtAction | None = None
     leg_share: float | None = None
+    scales: Sequence[float] = ()
 
     def __post_init__(self) -> None:
         shapes = {(a.ndim, b.ndim, *a.shape[:1], *b.shape[1:]) for a, b in self.factors.values()}
@@ -76,6 +82,8 @@ class StyleAdapter:
             raise ValueError(f"each tempo must be from {MIN_TEMPO} to {MAX_TEMPO}, and belong to one of its styles")
         if self.leg_share is not None and not 0 < self.leg_share < 1:
             raise ValueError("its leg_share must lie between 0 and 1")
+        if not all(low <= high for low, high in pairwise([0, *self.scales, 1])):
+            raise ValueError("its scales must rise, from 0 to 1")
         if self.action and self.tokens:
             raise ValueError("an action has no token")
 
@@ -92,6 +100,13 @@ class StyleAdapter:
     def lora_config(self) -> dict[str, Any]:
         """Arguments for `peft.LoraConfig`."""
         return {"r": self.rank, "lora_alpha": self.rank, "target_modules": sorted(self.factors)}
+
+    def scale_at(self, strength: float) -> float:
+        """What the update is multiplied by at a strength."""
+        if not self.scales or abs(strength) >= 1:
+            return strength
+        strengths = np.linspace(0, 1, len(self.scales) + 2)
+        return math.copysign(np.interp(abs(strength), strengths, [0, *self.scales, 1]), strength)
 
     @classmethod
     def from_peft(
@@ -135,9 +150,12 @@ class StyleAdapter:
 
     def _settings(self) -> dict[str, Any]:
         """What format 2 adds to the header, as far as it is not the default."""
-        settings = {"name": self.name, "sampling": self.sampling != "style_guidance" and self.sampling}
-        more = {"tempos": dict(self.tempos), "action": self.action and asdict(self.action), "leg_share": self.leg_share}
-        return {key: value for key, value in {**settings, **more}.items() if value}
+        settings = {
+            "name": self.name, "sampling": self.sampling != "style_guidance" and self.sampling,
+            "tempos": dict(self.tempos), "action": self.action and asdict(self.action), "leg_share": self.leg_share,
+            "scales": list(self.scales),
+        }  # fmt: skip
+        return {key: value for key, value in settings.items() if value}
 
     def _tensors(self) -> dict[str, Tensor]:
         tensors = {f"{_TOKEN_PREFIX}{style}": token for style, token in self.tokens.items()}
@@ -186,7 +204,7 @@ def read_adapter(path: Path) -> tuple[StyleAdapter, LoraConfig]:
         adapter = StyleAdapter.from_tensors(tensors, config, dict(own["base_model"]))
         tokens = {style: adapter.tokens[style] for style in (*own["styles"], *adapter.tokens)}
         targets = {key: config.get(key) for key in ("exclude_modules", "layers_to_transform", "layers_pattern")}
-        settings = {key: own[key] for key in ("name", "sampling", "tempos", "leg_share") if key in own}
+        settings = {key: own[key] for key in ("name", "sampling", "tempos", "leg_share", "scales") if key in own}
         action = TaughtAction(own["action"]["phrase"], own["action"]["seconds"]) if "action" in own else None
         adapter = replace(adapter, tokens=tokens, action=action, **settings)
         return adapter, LoraConfig(target_modules=config["target_modules"], **targets)

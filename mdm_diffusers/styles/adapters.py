@@ -199,7 +199,7 @@ class StyleLoaderMixin(LoraBaseMixin):
             for layer, (a, b) in styles.adapters[name].factors.items():
                 weight = plain_linear(self.transformer, layer).weight
                 styles.unfused_weights.setdefault(layer, weight.detach().clone())
-                weight += (strength * b @ a).to(weight)
+                weight += (styles.adapters[name].scale_at(strength) * b @ a).to(weight)
         self.transformer.disable_lora()
 
     @torch.no_grad()

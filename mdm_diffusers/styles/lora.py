@@ -164,7 +164,10 @@ def pass_forwards(
     for layer in layers.values():
         if isinstance(layer, LoraLayer) and (layer.disable_adapters or {*keys.values()} >= {*layer.active_adapters}):
             forwards[layer] = plain.get(layer.base_layer, layer.base_layer)
-    bypassed, merged, wanted = set(forwards), dict(styles.merged), [dict(each) for each in passes]
+    bypassed = set(forwards)
+    merged, *wanted = (
+        {adapter: adapter.scale_at(strength) for adapter, strength in each} for each in (styles.merged, *passes)
+    )
     active = [styles.adapters[name] for name in read_strengths(model)]
     for adapter in dict.fromkeys([*merged, *active, *(adapter for each in wanted for adapter in each)]):
         for name, factors in adapter.factors.items():

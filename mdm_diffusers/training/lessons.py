@@ -3,7 +3,7 @@
 import statistics
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
@@ -49,7 +49,6 @@ class Lesson:
     Attributes:
         examples: From its clips.
         prior: Unstyled motion, without the actions that the examples show.
-        replaced: Unstyled motion of those actions.
         composer: Gives unstyled motion the style, if the prior is to have it.
         tempo: The examples have been retimed so that playing them at this tempo gives the clips.
         leg_share: As `StyleAdapter` has it.
@@ -58,7 +57,6 @@ class Lesson:
 
     examples: list[Example]
     prior: list[PriorExample]
-    replaced: list[PriorExample] = field(default_factory=list)
     composer: Composer | None = None
     tempo: float = 1.0
     leg_share: float | None = None
@@ -109,16 +107,17 @@ def _style_lesson(
         features = representation.encode(retimed(take.motion.cropped(span.start, span.stop), tempo))
         rest += captioned(features, span.captions, config.crop_frames)
 
-    replaced: list[PriorExample] = []
-    lacking: list[PriorExample] = []
-    for name, each in COURSES.items():
-        plain = [PriorExample(features, each.captions, each.frequency, arms_free=True) for features in base[name]]
-        (replaced if name in courses else lacking).extend(plain)
+    lacking = [
+        PriorExample(features, each.captions, each.frequency, arms_free=True)
+        for name, each in COURSES.items()
+        if name not in courses
+        for features in base[name]
+    ]
     kept = _unlike(prior, [base[name] for name in courses if name == COURSES[name].stride])
     if prior:  # a run or a side step is so like a walk that it takes many examples to keep them apart
         prior = with_total_frequency(kept, 1 - _LACKING_SHARE) + with_total_frequency(lacking, _LACKING_SHARE)
     legs = leg_share([example.features for example in courses[course]], base[course]) if course in courses else None
-    return Lesson(examples + with_total_frequency(rest, _OTHER_SHARE), prior, replaced, tempo=tempo, leg_share=legs)
+    return Lesson(examples + with_total_frequency(rest, _OTHER_SHARE), prior, tempo=tempo, leg_share=legs)
 
 
 def _base_courses(pipe: StylizedMotionPipeline, frames: int) -> dict[str, list[Tensor]]:

@@ -91,13 +91,17 @@ def _of_known_actions(pipe: StylizedMotionPipeline) -> list[PriorExample]:
     ]
 
 
+def sampling_steps(pipe: StylizedMotionPipeline, most: int = 20) -> int:
+    """The pipeline's own number of denoising steps, but no more than `most`."""
+    return min(pipe.config.num_inference_steps or most, most, pipe.scheduler.config.num_train_timesteps)
+
+
 def generated(pipe: StylizedMotionPipeline, prompts: Sequence[str], lengths: Sequence[int]) -> list[Tensor]:
     """The base's features for each prompt, cached for each model. Parallel runs may both write the same file.
 
     They are decoded and encoded again, so that they differ from their styled versions in nothing but the style.
     """
-    model = pipe.transformer
-    steps = min(pipe.config.num_inference_steps or _MAX_STEPS, _MAX_STEPS, pipe.scheduler.config.num_train_timesteps)
+    model, steps = pipe.transformer, sampling_steps(pipe, _MAX_STEPS)
     lengths = [min(length, model.config.max_frames) for length in lengths]
     sampler = (type(pipe.scheduler).__name__, steps, pipe.config.guidance_scale, pipe.config.guidance_interval)
     key = hashlib.sha256(repr((model.compute_fingerprint(), prompts, lengths, sampler)).encode()).hexdigest()[:24]

@@ -5,14 +5,15 @@ import sys
 import zlib
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 import torch
 from accelerate import Accelerator
+from diffusers import DDPMScheduler
 from peft import LoraConfig, get_peft_model_state_dict
-from torch import Tensor
+from torch import Tensor, nn
 
 from mdm_diffusers.hub.publish import check_can_push
 from mdm_diffusers.model.transformer import MDMTransformer
@@ -21,17 +22,20 @@ from mdm_diffusers.pipeline.pipeline import StylizedMotionPipeline
 from mdm_diffusers.pipeline.schedule import training_scheduler
 from mdm_diffusers.styles.adapter_file import StyleAdapter, describe_base
 from mdm_diffusers.styles.publishing import push_style
+from mdm_diffusers.training.batches import Batch
 from mdm_diffusers.training.clips import Take, read_takes
 from mdm_diffusers.training.config import StyleTrainingConfig
 from mdm_diffusers.training.lessons import in_representation, plan_lesson
 from mdm_diffusers.training.loop import Job, digest_examples, run, training_run
 from mdm_diffusers.training.loss import denoising_loss
 from mdm_diffusers.training.prior import prior_examples
+from mdm_diffusers.training.strength import even_scales
 from mdm_diffusers.training.style_batches import StyleBatches
 from mdm_diffusers.training.style_checkpoint import continuing, run_identity
 from mdm_diffusers.training.style_report import write_result
 
 _MAX_RANK, _MAX_BYTES = 8, 850_000
+_SMALL_LOSS = 0.01
 
 
 def train_style(config: StyleTrainingConfig, takes: Mapping[str, Sequence[Take]] | None = None) -> Path:
@@ -95,7 +99,7 @@ def train_adapter(
     scheduler = training_scheduler(pipe.scheduler, config.train_timesteps)
     lora = _add_lora(model, config)
     batches = StyleBatches(config, pipe, scheduler, lessons, tokens)
-    loss = config.loss or partial(denoising_loss, feature_weights=None if is_paper else _feature_weights())
+    loss = config.loss or (denoising_loss if is_paper else _balanced_loss)
     trained = [weight for weight in model.parameters() if weight.requires_grad]
     examples = [example for lesson in lessons.values() for example in (*lesson.examples, *lesson.prior)]
     # The untrained adapter is in the model's fingerprint, which so covers a LoRA config of the caller's.
@@ -119,7 +123,11 @@ def train_adapter(
         action=lessons[config.name[0]].action,
     )
     model.unload_lora()
-    return adapter if is_paper else adapter.rounded_to_float16()
+    if is_paper:
+        return adapter
+    adapter = adapter.rounded_to_float16()
+    is_even = tokens or adapter.action or adapter.sampling != "paper"  # a token or a pass of its own is weighted
+    return adapter if is_even else replace(adapter, scales=even_scales(pipe, adapter))
 
 
 def _optimizer(weights: Sequence[Tensor], config: StyleTrainingConfig) -> torch.optim.Optimizer:
@@ -129,12 +137,18 @@ def _optimizer(weights: Sequence[Tensor], config: StyleTrainingConfig) -> torch.
     return torch.optim.AdamW(weights, config.learning_rate, weight_decay=0, foreach=True)
 
 
+def _balanced_loss(model: nn.Module, scheduler: DDPMScheduler, batch: Batch) -> Tensor:
+    """The root of each item's loss. Or the noisiest items would drown those in which small steps are settled."""
+    return (denoising_loss(model, scheduler, batch, _feature_weights()) + _SMALL_LOSS).sqrt()
+
+
+@cache
 def _feature_weights() -> Tensor:
     """The root decides path and pace, and would be lost among the rest. Small steps would blur into a dragged foot."""
     weights, is_leg = torch.ones(ft.NUM_FEATURES), ft.FEATURE_PARTS == ft.LOWER_BODY
-    weights[ft.POSITIONS], weights[ft.ROTATIONS] = torch.where(is_leg[ft.POSITIONS], 5, 2), 0.5
-    weights[ft.VELOCITIES], weights[ft.CONTACTS] = torch.where(is_leg[ft.VELOCITIES], 3, 1), 4
-    weights[ft.TURN], weights[ft.STEP], weights[ft.HEIGHT] = 150, 30, 10
+    weights[ft.POSITIONS], weights[ft.ROTATIONS] = torch.where(is_leg[ft.POSITIONS], 12, 2), 0.5
+    weights[ft.VELOCITIES], weights[ft.CONTACTS] = torch.where(is_leg[ft.VELOCITIES], 10, 1), 8
+    weights[ft.TURN], weights[ft.STEP], weights[ft.HEIGHT] = 60, 15, 10
     return weights
 
 

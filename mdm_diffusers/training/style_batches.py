@@ -31,13 +31,11 @@ from mdm_diffusers.training.loss import predict
 from mdm_diffusers.training.prior import PriorExample
 from mdm_diffusers.training.style_walks import CourseExample
 
-_WEAK_EVERY = 4  # one step in so many trains the adapter at less than its full strength
-_WEAK_RANGE = (0.25, 0.75)
-# Such a step shows any amount of the style, and asks for its own. Or sampling would add a little at every step.
-_SHOWN_RANGE = (0.1, 1.2)
-_WEAK_EXPONENT = 1.35  # it still adds some, so the amount asked for is less than the strength
+# An anchored item is shown with such shares of the style, and asked for whole, so sampling corrects its own errors.
+# Or guidance would overdo the posture, and small steps would fade into standing.
+_AMOUNT_RANGE, _SWING_RANGE = (0.8, 1.3), (0.4, 1.1)
 _TEXT_NOISE = 0.3  # in standard deviations, so that a style holds for other wordings too
-_PURE_NOISE = 0.2  # share of the items. Sampling starts there, and only there does the input not give the style away.
+_PURE_NOISE = 0.1  # share of the items. Sampling starts there, and only there does the input not give the style away.
 _TEXT_DROPOUT = 0.3  # guidance magnifies the unconditional pass's errors as much as the other's
 
 
@@ -46,23 +44,26 @@ class _Item(NamedTuple):
 
     shown: Example
     plain: Example
-    factor: float = 1  # by which the target differs more from the plain example than the shown one does
+    amount: float = 1  # of the style's change that is shown; for strides, of that in each feature's mean
+    swing: float = 1  # the share of the strides' movement about that mean
 
     def target(self, shown: Tensor, plain: Tensor, prediction: Tensor) -> Tensor:
         """From the two examples' samples (frames, 263), and the base's prediction for the plain one."""
         if isinstance(self.plain, PriorExample):
-            return prediction + self.factor * (shown - plain)
+            return prediction + (shown - plain) / self.amount
         if not isinstance(self.plain, CourseExample):
             return shown
         # The two are not in step, so only the turns and the means compare. Guidance would overshoot unanchored ones.
-        error = (prediction - plain)[: len(self.plain.features)]
-        target = shown + error.mean(dim=0)
+        mean, plain_mean, predicted = (
+            each[: len(self.plain.features)].mean(dim=0) for each in (shown, plain, prediction)
+        )
+        target = predicted + (mean - plain_mean) / self.amount + (shown - mean) / self.swing
         target[:, ft.TURN] = prediction[:, ft.TURN]
         return target
 
 
 class StyleBatches:
-    """Draws each step's batch, and sets the strength at which the model's one adapter is trained on it."""
+    """Draws each step's batch for the model's one adapter."""
 
     def __init__(
         self,
@@ -83,45 +84,46 @@ class StyleBatches:
             spacing = scheduler.config.num_train_timesteps / (pipe.config.num_inference_steps or np.inf)
             self._lowest = int(0.8 * spacing)
             for name, lesson in lessons.items():
-                prior = [*lesson.prior, *lesson.replaced]
-                worded = [self._worded(example, name) for example in (*lesson.examples, *prior)]
-                self._states.encode([caption for example in (*worded, *prior) for caption in example.captions])
+                plain = [*lesson.examples, *lesson.prior]
+                worded = [self._worded(example, name) for example in plain]
+                self._states.encode([caption for example in (*worded, *plain) for caption in example.captions])
 
     def __call__(self, step: int) -> Batch:
         config, rng = self._config, np.random.default_rng([self._config.seed, step])
-        count, names = config.batch_size, list(self._lessons)
-        lessons = [(name, self._lessons[name]) for name in rng.choice(names, 2 * count)]
-        is_weak = config.anchor and lessons[0][1].composer and step % _WEAK_EVERY == 1
-        strength = rng.uniform(*_WEAK_RANGE) if is_weak else 1
-        for layer in self._layers:
-            layer.set_scale("default", strength)
-        items = []
-        for index, (name, lesson) in enumerate(lessons):
-            if index >= count:
-                items += [self._prior_item(name, lesson.prior, strength, rng)] if lesson.prior else []
-            elif is_weak:
-                items.append(self._prior_item(name, lesson.replaced or lesson.prior, strength, rng))
-            else:
-                items.append(self._clip_item(name, *choose(lesson.examples, 1, rng)))
+        count = config.batch_size
+        names = [str(name) for name in rng.choice(list(self._lessons), 2 * count)]
+        items = [self._clip_item(name, rng) for name in names[:count]]
+        items += [self._prior_item(name, rng) for name in names[count:] if self._lessons[name].prior]
         twin = copy.deepcopy(rng)
         batch = self._batch([item.shown for item in items], rng)
-        return (
-            self._anchored(batch, self._batch([item.plain for item in items], twin), items) if config.anchor else batch
-        )
+        noise = self._text_noise(batch, rng)
+        batch = replace(batch, text=batch.text + noise)
+        if not config.anchor:
+            return batch
+        plain = self._batch([item.plain for item in items], twin)
+        tokens = min(batch.text.shape[1], plain.text.shape[1])
+        plain.text[count:, :tokens] += noise[count:, :tokens]
+        return self._anchored(batch, plain, items)
 
-    def _clip_item(self, name: str, example: Example) -> _Item:
-        plain = replace(example, features=example.guide) if isinstance(example, CourseExample) else example
-        return _Item(self._worded(example, name), plain)
+    def _clip_item(self, name: str, rng: np.random.Generator) -> _Item:
+        (example,) = choose(self._lessons[name].examples, 1, rng)
+        if not (self._config.anchor and isinstance(example, CourseExample)):
+            return _Item(self._worded(example, name), example)
+        amount, swing = rng.uniform(*_AMOUNT_RANGE), rng.uniform(*_SWING_RANGE)
+        shown = self._worded(example.altered(amount, swing), name)
+        # With the guide's own prompt, so that all wordings give the same gait; as often, so that the draws agree.
+        prompts = example.guide.captions * len(example.captions)
+        return _Item(shown, replace(example, features=example.guide.features, captions=prompts), amount, swing)
 
-    def _prior_item(self, name: str, prior: Sequence[PriorExample], strength: float, rng: np.random.Generator) -> _Item:
-        (example,) = choose(prior, 1, rng)
+    def _prior_item(self, name: str, rng: np.random.Generator) -> _Item:
+        (example,) = choose(self._lessons[name].prior, 1, rng)
         if (composer := self._lessons[name].composer) is None:
             return _Item(example, example)
         if (key := (name, id(example))) not in self._composed:
             self._composed[key] = composer(example.features, example.arms_free)
-        amount = 1 if strength == 1 else rng.uniform(*_SHOWN_RANGE)
-        styled = replace(example, features=example.features.lerp(self._composed[key], amount))
-        return _Item(self._worded(styled, name), example, strength**_WEAK_EXPONENT / amount)
+        amount = rng.uniform(*_AMOUNT_RANGE) if self._config.anchor else 1
+        shown = replace(example, features=example.features.lerp(self._composed[key], amount))
+        return _Item(self._worded(shown, name), example, amount)
 
     def _worded(self, example: Example, name: str) -> Example:
         if not self._config.token:
@@ -142,10 +144,13 @@ class StyleBatches:
             spread = torch.from_numpy(places * timesteps).long().clamp(max=timesteps - 1)
             drop_text = torch.from_numpy(rng.random(len(examples)) < _TEXT_DROPOUT)
             batch = replace(batch, timesteps=self._lowest + spread.repeat(halves), drop_text=drop_text)
-        if config.recipe == "fast" and model.config.pooled_text:
-            noise = torch.from_numpy(rng.standard_normal(batch.text.shape, dtype=np.float32))
-            batch = replace(batch, text=batch.text + _TEXT_NOISE * model.text_std.cpu() * noise)
         return with_given_trajectory(batch, bool(model.config.known_parts)) if config.trajectory else batch
+
+    def _text_noise(self, batch: Batch, rng: np.random.Generator) -> Tensor:
+        if not (self._config.recipe == "fast" and self._model.config.pooled_text):
+            return torch.zeros_like(batch.text)
+        noise = torch.from_numpy(rng.standard_normal(batch.text.shape, dtype=np.float32))
+        return _TEXT_NOISE * self._model.text_std.cpu() * noise
 
     @torch.no_grad()
     def _anchored(self, batch: Batch, plain: Batch, items: Sequence[_Item]) -> Batch:

@@ -1,5 +1,6 @@
 """From a style's takes to captioned windows."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -8,13 +9,14 @@ from torch import Tensor
 
 from mdm_diffusers.motion import features as ft
 from mdm_diffusers.motion import skeleton as sk
-from mdm_diffusers.motion.cycles import drifting, treadmill_velocity
+from mdm_diffusers.motion.cycles import as_loop, drifting, treadmill_velocity
 from mdm_diffusers.motion.motion import FPS
 from mdm_diffusers.training.batches import Example
 from mdm_diffusers.training.clips import MIN_FRAMES, Span, Take, take_features
 from mdm_diffusers.training.layouts import movement_caption
 
 _T_SPAN = 1.2  # metres between the wrists
+_FEW_CYCLES = 10 * FPS  # a shorter loop is repeated to this length
 _ENOUGH = 10 * FPS  # a T-pose is looked for this far into a take, as long as this much is left
 
 
@@ -28,11 +30,23 @@ def performed_spans(take: Take) -> list[Span]:
 
 
 def travelling(take: Take) -> Take:
-    """A game's walk on the spot with the travel that its feet imply. Any other take stays as it is."""
-    if not (velocity := treadmill_velocity(take.motion)).any():
+    """A game's walk on the spot with the travel that its feet imply, and a single cycle of a gait several times over.
+
+    Any other take stays as it is.
+    """
+    motion, spans = take.motion, take.spans
+    is_whole = [(span.start, span.stop) for span in spans] == [(0, len(take.features))]
+    loop = as_loop(motion) if is_whole and len(motion.joints) < _FEW_CYCLES else motion
+    velocity = treadmill_velocity(loop)
+    loop = drifting(loop, velocity)
+    if is_whole and any(loop.cycle or ()):
+        motion = replace(loop.repeated(math.ceil(_FEW_CYCLES / len(loop.joints))), cycle=None)
+        spans = (replace(spans[0], stop=len(motion.joints), is_cut=True),)
+    elif velocity.any():
+        motion = drifting(motion, velocity)
+    else:
         return take
-    motion = drifting(take.motion, velocity)
-    return replace(take, features=take_features(motion), motion=motion)
+    return replace(take, features=take_features(motion), spans=spans, motion=motion)
 
 
 def clip_examples(takes: Sequence[Take], crop_frames: int) -> list[Example]:

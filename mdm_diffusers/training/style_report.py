@@ -21,10 +21,12 @@ from mdm_diffusers.styles.prompts import token_of, with_styles
 from mdm_diffusers.training.action_data import performances
 from mdm_diffusers.training.clips import Take
 from mdm_diffusers.training.config import StyleTrainingConfig
+from mdm_diffusers.training.prior import sampling_steps
 from mdm_diffusers.training.style_data import performed_spans, travelling
 from mdm_diffusers.training.style_walks import COURSES, main_strides, split_strides
 
-_SAMPLES, _FRAMES, _MAX_STEPS = 6, 80, 20
+_SAMPLES, _FRAMES = 6, 80
+_ALIKE = 0.25  # the distance between two gaits, below which a share of it is noise
 _TRAITS = {  # the factor from metres, and the format
     "speed": (1, "{:.2f} m/s"), "cadence": (1, "{:.1f} steps/s"), "arm_swing": (100, "{:.0f} cm"),
     "foot_lift": (100, "{:.0f} cm"), "bounce": (100, "{:.1f} cm"), "head_height": (1, "{:.2f} m"),
@@ -89,7 +91,9 @@ def _compare_style(
     facts = {"Tempo": f"{adapter.tempos.get(name, 1):g} times the base's"}
     if strides:
         base, result, clips = (measure_gait(motions) for motions in (plain, styled, strides))
-        facts["Gait"] = f'{share_closed([(base, result, clips)]):.0%} of the way from the base to the clips: "{prompt}"'
+        closed = f"{max(0, share_closed([(base, result, clips)])):.0%} of the way from the base to the clips"
+        summary = closed if base.distance(clips) > _ALIKE else "the clips' is nearly the base's own"
+        facts["Gait"] = f'{summary}: "{prompt}"'
         for trait, (factor, form) in _TRAITS.items():
             values = (form.format(factor * getattr(gait, trait)) for gait in (result, clips, base))
             facts[trait.replace("_", " ").capitalize()] = "{} (clips {}, base {})".format(*values)
@@ -115,7 +119,7 @@ def _compare_action(
 def _without_and_with(
     pipe: StylizedMotionPipeline, adapter: StyleAdapter, prompt: str, style: str, frames: int
 ) -> tuple[list[Motion], list[Motion]]:
-    steps = min(pipe.config.num_inference_steps or _MAX_STEPS, pipe.scheduler.config.num_train_timesteps)
+    steps = sampling_steps(pipe)
 
     def generate(text: str) -> list[Motion]:
         with warnings.catch_warnings(action="ignore"):  # the base does not know an action that it is being taught

@@ -16,7 +16,7 @@ from torch import Tensor
 
 from mdm_diffusers.motion import features as ft
 from mdm_diffusers.motion import skeleton as sk
-from mdm_diffusers.motion.gait import Gait, measure_gait
+from mdm_diffusers.motion.gait import Gait, measure_gait, step_starts
 from mdm_diffusers.motion.kinematics import ANKLES, LIMB_HINGES
 from mdm_diffusers.motion.motion import FPS, Motion
 from mdm_diffusers.motion.representations import Representation
@@ -41,7 +41,9 @@ class Course:
 
     @property
     def captions(self) -> tuple[str, ...]:
-        return sentences(self.phrases, 6, varied=True) + tuple(self.phrases.replace("*", "").split("|"))
+        keywords = self.phrases.replace("*", "").split("|")
+        clip_names = [f"{keyword} {ending}" for keyword in keywords[:2] for ending in ("cycle", "loop", "animation")]
+        return (*sentences(self.phrases, 6, varied=True), *keywords, *clip_names)
 
 
 def _both_sides(name: str, course: Course) -> dict[str, Course]:
@@ -83,9 +85,16 @@ class Stride:
 
 @dataclass(frozen=True, kw_only=True)
 class CourseExample(Example):
-    """A style's strides, made to turn as the `guide` does: features of the base's on the same course."""
+    """A style's strides, made to turn as the `guide` does: the base's motion on the same course, with its prompt."""
 
-    guide: Tensor
+    guide: Example
+
+    def altered(self, amount: float, swing: float) -> "CourseExample":
+        """With each feature's mean that `amount` of the way from the guide's, and its movement scaled by `swing`."""
+        mean = self.features.mean(dim=0)
+        features = self.guide.features.mean(dim=0).lerp(mean, amount) + swing * (self.features - mean)
+        features[:, ft.TURN] = self.guide.features[:, ft.TURN]
+        return replace(self, features=features)
 
 
 def split_strides(takes: Sequence[Take]) -> tuple[list[Stride], list[tuple[Take, Span]]]:
@@ -158,21 +167,23 @@ def retimed(motion: Motion, tempo: float) -> Motion:
 def course_examples(
     strides: Sequence[Stride], base: Mapping[str, Sequence[Tensor]], representation: Representation
 ) -> dict[str, list[CourseExample]]:
-    """Examples for each course that the strides can serve. They turn as the `base`'s features for that course do."""
+    """Examples for each course that the strides can serve.
+
+    They turn as the `base`'s features for that course do, which are those of its first captions.
+    """
     rng, examples = np.random.default_rng(0), {}
     if not any(stride.kind == "walk backwards" for stride in strides):
         strides = [*strides, *(Stride("walk backwards", _reversed(s.motion)) for s in strides if s.kind == "walk")]
-    encoded = [(stride.kind, representation.encode(stride.motion)) for stride in strides]
+    frames = len(base["walk"][0])
+    repeated = [(s.kind, len(s.motion.joints), _repeated(s.motion, representation, frames)) for s in strides]
     for name, course in COURSES.items():
-        if pool := [features for kind, features in encoded if kind == course.stride]:
-            lengths, frames = np.array([len(features) for features in pool]), len(base[name][0])
-            pool, captions, windows = [_repeated(each, frames) for each in pool], course.captions, []
+        if pool := [(length, each) for kind, length, each in repeated if kind == course.stride and each is not None]:
+            lengths, captions, windows = np.array([length for length, _ in pool]), course.captions, []
             for number, index in enumerate(rng.choice(len(pool), _WINDOWS, p=lengths / lengths.sum())):
-                start = rng.integers(len(pool[index]) - frames + 1)
-                window = pool[index][start : start + frames].clone()
-                guide = base[name][number % len(base[name])]
-                window[:, ft.TURN] = guide[:, ft.TURN]
-                windows.append(CourseExample(window, captions, guide=guide))
+                features, which = pool[index][1], number % len(base[name])
+                window = features[rng.integers(len(features) - frames + 1) :][:frames].clone()
+                window[:, ft.TURN] = base[name][which][:, ft.TURN]
+                windows.append(CourseExample(window, captions, guide=Example(base[name][which], (captions[which],))))
             examples[name] = with_total_frequency(windows, course.frequency)
     return examples
 
@@ -181,13 +192,19 @@ def _reversed(motion: Motion) -> Motion:
     return motion.at(torch.arange(len(motion.joints) - 1, -1, -1, dtype=torch.float64))
 
 
-def _repeated(features: Tensor, frames: int) -> Tensor:
-    """At least `frames` features. Too few are looped between the two frames, far enough apart, that are most alike."""
+def _repeated(motion: Motion, representation: Representation, frames: int) -> Tensor | None:
+    """At least `frames` features. Too few are looped between the two frames, far enough apart, that are most alike.
+
+    Without a step of each foot there are none, as the loop would glide along in one stance.
+    """
+    features, steps = representation.encode(motion), step_starts(motion.joints).cumsum(dim=0)
     if len(features) >= frames:
         return features
+    is_cycle = (steps - steps[:, None] >= 2).triu(len(features) // 2)
+    if not is_cycle.any():
+        return None
     states = torch.cat([features[:, ft.POSITIONS], 3 * features[:, ft.VELOCITIES]], dim=1)
-    is_long = torch.ones(len(states), len(states), dtype=torch.bool).triu(len(states) // 2)
-    first, last = divmod(int(torch.cdist(states, states).where(is_long, math.inf).argmin()), len(states))
+    first, last = divmod(int(torch.cdist(states, states).where(is_cycle, math.inf).argmin()), len(states))
     progress = torch.arange(last - first)[:, None] / (last - first)
     cycle = features[first:last] - (features[last] - features[first]) * progress
     return cycle[torch.arange(frames + len(cycle)) % len(cycle)]

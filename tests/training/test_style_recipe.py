@@ -17,10 +17,11 @@ from mdm_diffusers.motion.representations import REPRESENTATIONS
 from mdm_diffusers.motion.rotations import yaw
 from mdm_diffusers.styles.adapter_file import WEIGHT_NAME, read_adapter
 from mdm_diffusers.training.action_data import performances
-from mdm_diffusers.training.clips import Span, Take, take_features
+from mdm_diffusers.training.clips import Span, Take, read_takes, take_features
 from mdm_diffusers.training.compose import Composer
+from mdm_diffusers.training.strength import scales_for
 from mdm_diffusers.training.style_data import travelling
-from mdm_diffusers.training.style_walks import COURSES, course_examples, measure_tempo, retimed, split_strides
+from mdm_diffusers.training.style_walks import COURSES, Stride, course_examples, measure_tempo, retimed, split_strides
 
 PLAIN, ROTATIONS = REPRESENTATIONS["humanml3d"], REPRESENTATIONS["rotations"]
 HANGING = {"left_shoulder": -80 * Z, "right_shoulder": 80 * Z}
@@ -115,6 +116,28 @@ def test_one_short_straight_walk_gives_long_turning_and_backward_ones():
         assert features[:, 2].mean() == pytest.approx(speed, abs=0.003)
 
 
+def test_a_stride_with_no_whole_cycle_is_not_looped():
+    base = {name: [torch.zeros(64, ft.NUM_FEATURES)] for name in COURSES}
+    whole, one_step = (Stride("walk", Motion(walk(frames)[0])) for frames in (100, 14))
+    assert not course_examples([one_step], base, PLAIN)
+    for example in course_examples([whole, *[one_step] * 7], base, PLAIN)["walk"]:
+        lead = ft.local_joints(example.features)[:, sk.L_ANKLE, 2] - ft.local_joints(example.features)[:, sk.R_ANKLE, 2]
+        assert lead.min() < -0.2 < 0.2 < lead.max()
+
+
+def test_one_cycle_of_a_game_has_its_own_cadence(shared):
+    (cycle,) = read_takes(shared / "data/characters/quaternius_mannequin.glb", clips=["Walk_Loop"])
+    (stride,), _ = split_strides([travelling(cycle)])
+    assert measure_gait([stride.motion]).cadence == pytest.approx(1.5, abs=0.2)
+
+
+def test_scales_undo_a_posture_that_comes_early():
+    tried = torch.linspace(0, 1, 101)
+    poses = 3 + tried.sqrt()[:, None] * torch.tensor([1, -2])
+    assert scales_for(tried.tolist(), poses) == pytest.approx([0.25**2, 0.5**2, 0.75**2], abs=0.002)
+    assert scales_for(tried.tolist(), 0 * poses) == ()
+
+
 def test_a_slow_walk_has_a_slow_tempo_and_is_learned_faster():
     base = Motion(walk(200)[0])
     slow = replace(base, fps=12).resampled(20)
@@ -150,6 +173,7 @@ def test_a_style_records_its_tempo_and_shows_its_gait(train, text_encoder, tmp_p
     tiny_pipeline(text_encoder, representation=representation).save_pretrained(tmp_path / "base")
     adapter, card = train(walk(100)[0], model=tmp_path / "base", tempo=0.8, mirror=True)
     assert (adapter.tempos, adapter.sampling, adapter.tokens) == ({"odd": 0.8}, "paper", {})
+    assert len(adapter.scales) == 3
     assert "(clips 0.81 m/s, base" in card
     assert "(clips 0.81 m/s, base" in capsys.readouterr().err
 
