@@ -193,6 +193,9 @@ def _write(
         still = in_place if motion.in_place is None else motion.in_place
         root = root_motion if motion.root_motion is None else motion.root_motion
         if kind in POSED:
+            if motion.root_motion and figure and not figure.roots:  # one manifest serves any character
+                warnings.warn(f"The skeleton has no root bone, so the travel of {name} is on the hips.", stacklevel=3)
+                root = False
             closed = kind != ".bvh" and (motion.is_generated or fps != motion.fps)
             animation, speeds[name] = animate(motion, fps, figure, still, root, closed=closed)
             if figure:

@@ -125,9 +125,16 @@ class Figure:
         """The point between the hip joints in each frame of an animation of the rig, (frames, 3), from `origin`."""
         return middle(animation.world()[1], self.body.legs) @ self.recognition.axes - self.origin
 
+    @cached_property
+    def roots(self) -> list[int]:
+        """The joints on the floor from which the hips hang, the nearest first."""
+        above = self.rig.lineage(self.hips)[-2::-1]
+        return [joint for joint in above if abs(self.rest[joint, 1] - self.origin[1]) < _NEAR * self.scale]
+
     def root(self) -> int:
-        """The joint on the floor from which the hips hang. Raises `ValueError` if there is none."""
-        for joint in self.rig.lineage(self.hips)[-2::-1]:
-            if abs(self.rest[joint, 1] - self.origin[1]) < _NEAR * self.scale:
-                return joint
-        raise ValueError("The character has no root bone on the floor. Add one above its hips, or omit root motion.")
+        """The joint that takes root motion. Raises `ValueError` if there is none."""
+        if not self.roots:
+            raise ValueError(
+                "The character has no root bone on the floor. Add one above its hips, or omit root motion."
+            )
+        return self.roots[0]

@@ -101,10 +101,8 @@ class StudioApi:
             path = path_in(folder, call["fileName"])
             options["character"] = character = character if _holds(path, character) else None
             if not call["isSet"]:
-                motion = _fitted(self._motion(call), path, character)
-                return export_motion(motion, path, name=call.get("clipName"), **options).read_bytes()
+                return export_motion(self._motion(call), path, name=call.get("clipName"), **options).read_bytes()
             motions = self._recipes.set_motions(call["recipe"], call.get("character"))
-            motions = {name: _fitted(motion, path, character) for name, motion in motions.items()}
             if path.suffix in SETS:
                 return export_clips(motions, path, **options).read_bytes()
             files = export_clips(motions, folder / "clips", format=path.suffix, **options)
@@ -220,16 +218,8 @@ def _abilities(path: Path, character: Character | None) -> Json | None:
 
 
 def _takes_root_motion(path: Path, performer: Character | None) -> bool:
-    has_root = not performer or _works(performer.figure.root)
+    has_root = not performer or bool(performer.figure.roots)
     return has_root and _works(check_output, path, character=performer, root_motion=True)
-
-
-def _fitted(motion: Motion, path: Path, performer: Character | None) -> Motion:
-    """The motion without its row's root motion, if the file has no root bone for it."""
-    if not motion.root_motion or _takes_root_motion(path, performer):
-        return motion
-    warnings.warn("This file has no root bone, so all travel is on the hips.", stacklevel=1)
-    return replace(motion, root_motion=None)
 
 
 def _works(check: Callable[..., object], *arguments: Any, **options: Any) -> bool:

@@ -75,6 +75,13 @@ def test_each_clip_may_treat_its_travel_its_own_way(tmp_path):
         assert read_clip(armature, name).world()[1][-1, joints, 2].tolist() == pytest.approx(travel, abs=0.03)
 
 
+def test_a_clips_own_root_motion_stays_on_the_hips_of_a_skeleton_with_no_root(tmp_path):
+    rootless = export_motion(WALK, tmp_path / "skeleton.bvh")
+    with pytest.warns(UserWarning, match="no root bone, so the travel of climb is on the hips"):
+        folder = export_clips({"climb": replace(WALK, root_motion=True)}, tmp_path / "set", character=rootless)
+    assert load_motion(folder / "climb.bvh").joints[-1, 0, 2].item() == pytest.approx(3.16, abs=0.05)
+
+
 def test_a_folder_gets_a_file_for_each_clip(tmp_path):
     hero = character(tmp_path / "hero.glb")
     for _ in range(2):

@@ -555,7 +555,7 @@ def test_only_formats_and_options_that_work_are_offered(visit, files):
     assert page.is_disabled("#root-motion") and "GLB (mannequin)" in page.texts("#format option")
     assert "BVH (a ZIP)" in page.tab("set").texts("#format option") and "VRM" not in page.texts("#format option")
     assert sorted(ZipFile(page.download()).namelist()) == ["hop.bvh", "idle.bvh"]
-    assert "no root bone, so all travel is on the hips" in page.text_content("#notice.warning")
+    assert "no root bone, so the travel of hop is on the hips" in page.text_content("#notice.warning")
 
 
 def test_waypoints_stay_on_the_map_and_are_added_by_keyboard(visit, expected):
