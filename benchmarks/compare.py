@@ -90,7 +90,7 @@ def main(
 
 def for_tuning(protocol: Protocol, styles: tuple[str, ...]) -> Protocol:
     seeds = min(2, protocol.seeds)
-    return replace(protocol, split="validation", styles=styles, action_repeats=0, walks=0, seeds=seeds)
+    return replace(protocol, split="validation", styles=styles, captions=None, action_repeats=0, walks=0, seeds=seeds)
 
 
 def _finish(jobs: Sequence[Future[None]]) -> None:
