@@ -188,7 +188,7 @@ class StyleTrainingConfig(LoopConfig):
         },
     }  # fmt: skip
     ACTION_RECIPE: ClassVar = {  # in place of the fast recipe's values
-        "learning_rate": 3e-3, "prior_weight": 4.0, "crop_frames": 120, "adapt_cross_attention": True,
+        "prior_weight": 1.5, "crop_frames": 120, "adapt_cross_attention": True,
     }  # fmt: skip
     RESULTS: ClassVar = ("pytorch_lora_weights.safetensors", "README.md", "preview.gif")
 
