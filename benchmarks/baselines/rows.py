@@ -17,6 +17,7 @@ SEARCH = (
     Training(steps=30),
     Training(learning_rate=3e-3),
     Training(adapt_feed_forward=True),
+    Training(prior="real"),
 )
 _STRENGTHS = (1.0, 1.5, 0.7)
 
