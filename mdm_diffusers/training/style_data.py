@@ -24,7 +24,7 @@ def performed_spans(take: Take) -> list[Span]:
     """A take's spans. One that no table has cut loses its calibration poses."""
     spans = []
     for span in take.spans:
-        first, stop = (span.start, span.stop) if span.is_cut else _performed(take.features)
+        first, stop = (span.start, span.stop) if span.is_cut else performed(take.features)
         spans.append(replace(span, start=first, stop=stop))
     return spans
 
@@ -84,12 +84,8 @@ def infer_movement(features: Tensor) -> str:
     return f"{gait} sideways" if abs(sideways) > abs(forward) else gait if forward > 0 else f"{gait} backwards"
 
 
-def without_calibration(features: Tensor) -> Tensor:
-    """A take without the T-pose or neutral stance that it opens or closes with, nor the walk to and from a T-pose."""
-    return features[slice(*_performed(features))]
-
-
-def _performed(features: Tensor) -> tuple[int, int]:
+def performed(features: Tensor) -> tuple[int, int]:
+    """A take's start and stop, without an opening or closing T-pose or neutral stance, nor the walk to a T-pose."""
     local = features[:, ft.POSITIONS].unflatten(1, (-1, 3))[:, sk.NECK - 1 :]
     poses = local - features[:, None, ft.HEIGHT] * torch.tensor([0, 1, 0])
     start, tail = (max(_lead_in(each), _walk_in(each)) for each in (poses, poses.flip(0)))

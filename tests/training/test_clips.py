@@ -12,7 +12,7 @@ from mdm_diffusers.motion.skeleton import T_POSE
 from mdm_diffusers.tables import read_table
 from mdm_diffusers.training.clips import mirror_features, read_takes, take_features
 from mdm_diffusers.training.geometric_captions import captions_for, classify
-from mdm_diffusers.training.style_data import clip_examples, infer_movement, without_calibration
+from mdm_diffusers.training.style_data import clip_examples, infer_movement, performed
 from mdm_diffusers.training.wording import mirror_caption
 
 WALK = walk(100)[0]
@@ -180,6 +180,10 @@ def test_humanml3d_layout(tmp_path):
     assert spans(tmp_path) == [("7", 0, 100, "walks.", "strolls."), ("7", 20, 60, "steps")]
     write(tmp_path, {"new_joint_vecs/M7.npy": FEATURES, "texts/M7.txt": text, "train.txt": "7\nM7\n"})
     assert (len(read_takes(tmp_path)), len(read_takes(tmp_path, style="limp"))) == (2, 1)
+
+
+def without_calibration(features):
+    return features[slice(*performed(features))]
 
 
 @pytest.mark.parametrize("held", [3, 40])
