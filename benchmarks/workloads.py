@@ -33,7 +33,7 @@ from mdm_diffusers.training.config import StyleTrainingConfig
 from mdm_diffusers.training.loop import Job, run, training_run
 
 TARGETS, RANK = ("to_q", "to_k", "to_v"), 5
-ENOUGH_SECONDS = 1  # after which a job is not repeated
+ENOUGH_SECONDS = 3  # after which a job is not repeated
 
 
 @contextmanager
@@ -206,7 +206,7 @@ def paper_training(setup: Setup, count: int, frames: int) -> Result:
     ends: list[float] = []
     with tempfile.TemporaryDirectory() as folder:
         config = StyleTrainingConfig(
-            data=(Path(folder),), name=("speed",), output=Path(folder, "style"), steps=1 + min(2, setup.repeats),
+            data=(Path(folder),), name=("speed",), output=Path(folder, "style"), steps=1 + min(3, setup.repeats),
             bfloat16=setup.bfloat16, on_step=lambda *_: ends.append(_now()),
         )  # fmt: skip
         with training_run(config) as accelerator:
