@@ -127,7 +127,7 @@ def _job(
         rate=lambda step: 1 if is_paper else min(1, (step + 1) / 40, (config.steps - step) / (0.6 * config.steps)),
         identity=config.digest() + data_id,
         max_grad_norm=torch.inf if is_paper else 1,
-        graphed=True,
+        graphed=config.recipe == "open",
     )
 
 
