@@ -99,7 +99,7 @@ class StudioApi:
         options = {"fps": cell(call, "fps"), "in_place": call["inPlace"], "root_motion": call["rootMotion"]}
         with _scratch() as folder:
             path = path_in(folder, call["fileName"])
-            options["character"] = character = character if _holds(path, character) else None
+            options["character"] = character if _holds(path, character) else None
             if not call["isSet"]:
                 return export_motion(self._motion(call), path, name=call.get("clipName"), **options).read_bytes()
             motions = self._recipes.set_motions(call["recipe"], call.get("character"))
@@ -209,17 +209,13 @@ def _abilities(path: Path, character: Character | None) -> Json | None:
     performer = character if _holds(path, character) else None
     if not _works(check_output, path, character=performer):
         return None
+    has_root = not performer or bool(performer.figure.roots)
     return {
         "extension": path.suffix,
         "holdsSet": path.suffix in SETS,
         "holdsCharacter": performer is character,
-        "takesRootMotion": _takes_root_motion(path, performer),
+        "takesRootMotion": has_root and _works(check_output, path, character=performer, root_motion=True),
     }
-
-
-def _takes_root_motion(path: Path, performer: Character | None) -> bool:
-    has_root = not performer or bool(performer.figure.roots)
-    return has_root and _works(check_output, path, character=performer, root_motion=True)
 
 
 def _works(check: Callable[..., object], *arguments: Any, **options: Any) -> bool:
